@@ -1,0 +1,3 @@
+from jaxsmo.cli import main
+
+main()

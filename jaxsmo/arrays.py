@@ -1,0 +1,73 @@
+"""What lets one piece of code serve NumPy arrays, JAX arrays and batches of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# A NumPy or a JAX array. Their union types too little of what both can do.
+Array: TypeAlias = Any
+
+# XLA leaves half of an AVX-512 unit idle unless it is asked. Other processors ignore this.
+COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if any leaf is a JAX array, else `numpy`."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def has_tracer(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether work on these would be traced: one of them is a tracer, or the caller is inside a `jit`."""
+    return has_tracer(*trees, jax.device_put(np.int32(0)))
+
+
+def device_of(X: Any) -> jax.Device:
+    """Where X is, or else where JAX puts new arrays."""
+    return min((X if isinstance(X, jax.Array) else jax.device_put(np.int32(0))).devices(), key=lambda d: d.id)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Allow float64, and keep a GPU from rounding products to TF32, in this thread only."""
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        yield
+
+
+def padded_size(n: int) -> int:
+    """Round n up, so that nearby sizes share compiled code: coarsely while padding costs less than compiling."""
+    power = max(64, 1 << (n - 1).bit_length())
+    grain = power if power <= 1024 else power // 4 if power <= 16384 else power // 8
+    return -(-n // grain) * grain
+
+
+def pad_rows(X: np.ndarray, size: int) -> np.ndarray:
+    """A float64 copy of X, filled up to `size` rows with its first, that JAX can use in place."""
+    alignment, count = 64, size * X[0].size
+    raw = np.empty(count + alignment // 8)
+    start = -raw.ctypes.data % alignment // 8
+    padded = raw[start : start + count].reshape(size, *X.shape[1:])
+    padded[: len(X)] = X
+    padded[len(X) :] = X[0]
+    return padded
+
+
+@jax.custom_batching.custom_vmap
+def in_any_member(mask: jax.Array) -> jax.Array:
+    """The mask itself or, under `vmap`, its union over the batch.
+
+    Work that is chosen by the result is not batched, so the members share it.
+    """
+    return mask
+
+
+@in_any_member.def_vmap
+def _union(_size: int, batched: list[bool], mask: jax.Array) -> tuple[jax.Array, bool]:
+    return in_any_member(mask.any(axis=0) if batched[0] else mask), False

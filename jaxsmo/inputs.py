@@ -1,0 +1,126 @@
+"""Checks on what callers pass.
+
+A wrong shape or type always raises. A rule about values raises in a concrete call, and sets the status in a traced one.
+"""
+
+import dataclasses
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsmo.arrays import Array, has_tracer, namespace
+from jaxsmo.kernels import MAX_DEGREE, Custom, Kernel
+
+MOST_STEPS = 2**31 - 128  # the largest float32 that an int32 holds
+
+
+class Rule(NamedTuple):
+    holds: Array
+    message: str  # with a {} for each of `values`
+    values: tuple[Array, ...] = ()
+
+
+def require(rules: Iterable[Rule]) -> None:
+    for rule in rules:
+        if not rule.holds:
+            raise ValueError(rule.message.format(*rule.values))
+
+
+def all_hold(rules: Iterable[Rule]) -> jax.Array:
+    return reduce(jnp.logical_and, (rule.holds for rule in rules))
+
+
+def as_numbers(name: str, value: Any, traced: bool) -> Array:
+    """An array of booleans or real numbers: a JAX one if traced, else a NumPy one."""
+    if hasattr(value, "toarray"):
+        raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill or remove them")
+    try:
+        array = jnp.asarray(value) if has_tracer(value) else np.asarray(value)
+        if array.dtype == object:  # as from a data frame with columns of several types
+            array = np.array(array.tolist())
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool)):
+        raise ValueError(f"{name} must hold real numbers, but its type is {array.dtype}")
+    return jnp.asarray(array) if traced else array
+
+
+def as_floats(name: str, value: Any, traced: bool) -> Array:
+    """Float64 if concrete, and JAX's default float if traced."""
+    return as_numbers(name, value, traced).astype(float, copy=False)
+
+
+def as_scalar(name: str, value: Any, traced: bool) -> Array:
+    array = as_floats(name, value, traced)
+    if array.shape != ():
+        raise ValueError(f"{name} must be one number, but it has shape {array.shape}; use jax.vmap to try several")
+    return array
+
+
+def as_matrix(X: Any, traced: bool) -> Array:
+    X = as_floats("X", X, traced)
+    if X.ndim != 2 or X.shape[1] == 0:
+        raise ValueError(f"X must have shape (rows, features) with at least one feature, but it has {X.shape}")
+    return X
+
+
+def one_a_row(name: str, array: Array, n: int) -> Array:
+    if array.shape != (n,):
+        raise ValueError(f"{name} must have shape ({n},), one value for each row of X, but it has {array.shape}")
+    return array
+
+
+def choice(name: str, value: Any, allowed: Iterable[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, but it is {value!r}")
+    return value
+
+
+def finite(name: str, array: Array) -> Rule:
+    return Rule(namespace(array).isfinite(array).all(), f"{name} contains NaN or infinity")
+
+
+def positive(name: str, value: Array) -> Rule:
+    return Rule(value > 0, f"{name} must be above 0, but it is {{}}", (value,))
+
+
+def not_negative(name: str, value: Array) -> Rule:
+    return Rule(value >= 0, f"{name} must be 0 or more, but it is {{}}", (value,))
+
+
+def stopping(tol: Any, max_steps: Any, n: int, traced: bool) -> tuple[Array, Array, list[Rule]]:
+    tol = as_scalar("tol", tol, traced)
+    steps = as_scalar("max_steps", max(1e7, 100.0 * n) if max_steps is None else max_steps, traced)  # as LIBSVM
+    rules = [positive("tol", tol), finite("tol", tol), not_negative("max_steps", steps)]
+    return tol, namespace(steps).fmin(steps, MOST_STEPS) // 1, rules
+
+
+def resolve_kernel(kernel: Kernel, X: Array, live: Array, traced: bool) -> tuple[Kernel, list[Rule]]:
+    """The kernel with arrays for numbers and a number for "scale", and the rules that they must meet."""
+    if isinstance(kernel, Custom):
+        return jax.tree.map(lambda leaf: as_numbers("an argument of the kernel", leaf, traced), kernel), []
+    numbers = {field.name: getattr(kernel, field.name) for field in dataclasses.fields(kernel)}
+    if "gamma" in numbers and numbers["gamma"] is None:
+        numbers["gamma"] = _scale(X, live)
+    numbers = {name: as_scalar(name, value, traced) for name, value in numbers.items()}
+    rules = [finite(name, value) for name, value in numbers.items()]
+    if (gamma := numbers.get("gamma")) is not None:
+        rules.append(not_negative("gamma", gamma))
+    if (degree := numbers.get("degree")) is not None:
+        whole = (degree >= 0) & (degree <= MAX_DEGREE) & (degree.round() == degree)
+        rules.append(Rule(whole, f"degree must be a whole number from 0 to {MAX_DEGREE}, but it is {{}}", (degree,)))
+    return dataclasses.replace(kernel, **numbers), rules
+
+
+def _scale(X: Array, live: Array) -> Array:
+    """scikit-learn's gamma="scale" for the live rows: 1 / (features × variance), or 1 if they do not vary."""
+    xp = namespace(X, live)
+    with np.errstate(all="ignore"):  # the rules report NaN and overflow
+        variance = X.var() if xp is np and live.all() else X.var(where=live[:, None])
+        return xp.where(variance == 0, 1, 1 / (X.shape[1] * xp.where(variance == 0, 1, variance)))

@@ -1,0 +1,159 @@
+"""Kernels: small pytrees that turn two sets of rows into the block of their kernel values.
+
+Their numbers are leaves, so a new value compiles nothing and `vmap` can sweep it.
+A `gamma` of None stands for scikit-learn's "scale", 1 / (features × variance of X).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial, register_dataclass
+
+from jaxsmo.arrays import Array, has_tracer, namespace
+
+DEGREE_BITS = 7
+MAX_DEGREE = 2**DEGREE_BITS - 1
+
+
+class Kernel:
+    """`kernel(X, Z)` is the (len(X), len(Z)) block, in NumPy for NumPy arrays."""
+
+    # Whether moving the origin leaves the solution's coefficients as they are.
+    centred: ClassVar[bool] = False
+    # Whether values vanish between distant rows, so that a large row spoils no other's digits.
+    local: ClassVar[bool] = False
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        raise NotImplementedError
+
+    def centre(self, X: jax.Array, sample: jax.Array) -> jax.Array:
+        """The point to subtract from every row, since x·z loses its digits far from the origin.
+
+        It is the median of a sample of rows, which a wild one cannot drag away from the rest.
+        """
+        return jnp.sort(X[sample], axis=0)[len(sample) // 2] if self.centred else jnp.zeros_like(X[0])
+
+    def closes_over_tracer(self, X: Any) -> bool:
+        return False
+
+    def astype(self, dtype: Any) -> Self:
+        """The kernel with its real numbers in `dtype`, so that they do not widen the result."""
+        return jax.tree.map(lambda x: jnp.asarray(x, dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, self)
+
+    def magnitude(self, X: jax.Array) -> jax.Array:
+        """For each row, the size of the numbers that are rounded in computing k(x, x)."""
+        return jnp.abs(jax.vmap(lambda x: self(x[None], x[None])[0, 0])(X))
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Linear(Kernel):
+    """k(x, z) = x·z"""
+
+    centred: ClassVar[bool] = True
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        return X @ Z.T
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class RBF(Kernel):
+    """k(x, z) = exp(−γ‖x − z‖²)"""
+
+    gamma: Array = None
+    centred: ClassVar[bool] = True
+    local: ClassVar[bool] = True
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        xp = namespace(self, X, Z)
+        half_x, half_z = (X * X).sum(axis=1) / 2, (Z * Z).sum(axis=1) / 2
+        return xp.exp(2 * self.gamma * xp.minimum(X @ Z.T - half_x[:, None] - half_z, 0))
+
+    def magnitude(self, X: jax.Array) -> jax.Array:
+        return 1 + 2 * self.gamma * jnp.einsum("ij,ij->i", X, X)
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Polynomial(Kernel):
+    """k(x, z) = (γ x·z + coef0)^degree, for a whole degree from 0 to 127"""
+
+    degree: Array = 3
+    gamma: Array = None
+    coef0: Array = 0.0
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        # By repeated squaring, because XLA's `pow` with a traced exponent is not vectorised.
+        xp = namespace(self, X, Z)
+        square = self.gamma * (X @ Z.T) + self.coef0
+        power = xp.ones_like(square)
+        for bit in range(DEGREE_BITS):
+            remaining = self.degree // 2**bit
+            power = power * xp.where(remaining % 2 == 1, square, 1)
+            square = xp.where(remaining > 1, square, 1) ** 2  # an unused square must not overflow
+        return power
+
+    def magnitude(self, X: jax.Array) -> jax.Array:
+        return self.degree * super().magnitude(X)
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Sigmoid(Kernel):
+    """k(x, z) = tanh(γ x·z + coef0), which need not be positive semi-definite"""
+
+    gamma: Array = None
+    coef0: Array = 0.0
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        return namespace(self, X, Z).tanh(self.gamma * (X @ Z.T) + self.coef0)
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Precomputed(Kernel):
+    """X is the kernel matrix itself: (n, n) to fit, and (m, n) against the training rows to predict."""
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        return X
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Custom(Kernel):
+    """A user's JAX function. It is static, but the arguments of a `jax.tree_util.Partial` are leaves."""
+
+    function: Partial
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        block = self.function(jnp.asarray(X), jnp.asarray(Z))
+        if jnp.shape(block) != (len(X), len(Z)):
+            raise ValueError(
+                f"the kernel function must return a block of shape (len(X), len(Z)) = {len(X), len(Z)}, "
+                f"but it returned {jnp.shape(block)}"
+            )
+        return (np if namespace(X, Z) is np else jnp).asarray(block, dtype=X.dtype)
+
+    def closes_over_tracer(self, X: Any) -> bool:
+        rows = jax.ShapeDtypeStruct((2, *np.shape(X)[1:]), jnp.result_type(float))
+        return len(rows.shape) == 2 and has_tracer(jax.make_jaxpr(Custom.__call__)(self, rows, rows).consts)
+
+
+KernelLike = Kernel | Callable[[jax.Array, jax.Array], jax.Array] | None
+
+
+def as_kernel(kernel: KernelLike) -> Kernel:
+    if kernel is None:
+        return RBF()
+    if isinstance(kernel, Kernel):
+        return kernel
+    if not callable(kernel) or isinstance(kernel, type):
+        raise ValueError(
+            f"kernel must be one such as jaxsmo.RBF(gamma=0.5), or a function k(X, Z), but it is {kernel!r}"
+        )
+    return Custom(kernel if isinstance(kernel, Partial) else Partial(kernel))

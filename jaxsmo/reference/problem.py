@@ -1,0 +1,99 @@
+"""What the reference algorithms share: kernel rows, the two-variable update, and the report at the end.
+
+They use the textbook's letters: 0 ≤ αᵢ ≤ Cᵢ, Σαᵢyᵢ = 0, f(x) = Σ αᵢyᵢk(xᵢ, x) + b and Eᵢ = f(xᵢ) − yᵢ.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from jaxsmo.arrays import full_precision
+from jaxsmo.dual import Dual, Solution
+from jaxsmo.kernels import Kernel, Linear, Precomputed
+from jaxsmo.status import GAP_SLACK, Status
+
+ROW_CACHE_MB = 256
+
+
+class Problem:
+    """The live rows of a dual."""
+
+    def __init__(self, kernel: Kernel, X: np.ndarray, dual: Dual, memory: float | None = None) -> None:
+        self.kernel, self.live = kernel, dual.live
+        self.y, self.C = dual.y[self.live], (dual.hi - dual.lo)[self.live]
+        self.n = len(self.y)
+        X = X[np.ix_(self.live, self.live)] if isinstance(kernel, Precomputed) else X[self.live]
+        self.centre = np.median(X, axis=0) if kernel.centred else np.zeros(X.shape[1])
+        self.X = X - self.centre
+        self.row = lru_cache(int((memory or ROW_CACHE_MB) * 2**20) // (8 * self.n))(self._row)
+        precomputed = isinstance(kernel, Precomputed)
+        self.diagonal = np.diagonal(X) if precomputed else np.array([self._values(x, x[None])[0] for x in self.X])
+        self.finite = bool(np.isfinite(self.diagonal).all())
+
+    def _values(self, x: np.ndarray, others: np.ndarray) -> np.ndarray:
+        with full_precision(), np.errstate(all="ignore"):  # a user's kernel is a JAX function
+            return self.kernel(x[None], others)[0]
+
+    def _row(self, i: int) -> np.ndarray:
+        return self._values(self.X[i], self.X)
+
+    def errors(self, alpha: np.ndarray) -> np.ndarray:
+        """E with b = 0, from scratch."""
+        return sum((alpha[i] * self.y[i] * self.row(i) for i in np.flatnonzero(alpha)), -self.y)
+
+    def movable(self, alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where αy can rise, and where it can fall."""
+        below, above = alpha < self.C, alpha > 0
+        return np.where(self.y > 0, below, above), np.where(self.y > 0, above, below)
+
+    def extremes(self, alpha: np.ndarray, E: np.ndarray) -> tuple[float, float]:
+        """The least E that can be raised and the greatest that can be lowered. At the optimum they do not cross."""
+        can_rise, can_fall = self.movable(alpha)
+        return E[can_rise].min(), E[can_fall].max()
+
+    def gap(self, alpha: np.ndarray, E: np.ndarray) -> float:
+        least, greatest = self.extremes(alpha, E)
+        return np.maximum(greatest - least, 0)
+
+    def best_pair(self, alpha: np.ndarray, i: int, j: int, E_i: float, E_j: float) -> tuple[float, float]:
+        """The best αᵢ and αⱼ on the segment that the box and Σαy = 0 leave them."""
+        y, C = self.y, self.C
+        s = y[i] * y[j]
+        # The values of αⱼ at which αᵢ reaches 0 and Cᵢ.
+        empties_i, fills_i = alpha[j] + s * alpha[i], alpha[j] + s * (alpha[i] - C[i])
+        L, H = max(0.0, min(empties_i, fills_i)), min(C[j], max(empties_i, fills_i))
+        slope = y[j] * (E_i - E_j)
+        eta = self.diagonal[i] + self.diagonal[j] - 2 * self.row(i)[j]
+
+        def gain(end: float) -> float:
+            return (end - alpha[j]) * (slope - (eta * (end - alpha[j]) / 2 if eta else 0))
+
+        # Without curvature there is no top inside the segment, and the better end wins.
+        new_j = min(max(alpha[j] + slope / eta, L), H) if eta > 0 else max(alpha[j], L, H, key=gain)
+        new_i = 0.0 if new_j == empties_i else C[i] if new_j == fills_i else alpha[i] + s * (alpha[j] - new_j)
+        return _onto_bound(new_i, alpha[i], C[i]), _onto_bound(new_j, alpha[j], C[j])
+
+    def solution(self, alpha: np.ndarray, tol: float, steps: int, out_of_steps: bool) -> Solution:
+        E = self.errors(alpha)
+        free = (alpha > 0) & (alpha < self.C)
+        b = -(E[free].mean() if free.any() else np.mean(self.extremes(alpha, E)))
+        w = (alpha * self.y) @ self.X if isinstance(self.kernel, Linear) else None
+        if w is not None:
+            b -= self.centre @ w
+        gap = self.gap(alpha, E)
+        if not (self.finite and np.isfinite(E).all()):
+            status = Status.INVALID_INPUT
+        elif gap <= GAP_SLACK * tol:
+            status = Status.CONVERGED
+        else:
+            status = Status.OUT_OF_STEPS if out_of_steps else Status.PRECISION_LIMIT
+        a = np.zeros(len(self.live))
+        a[self.live] = alpha * self.y
+        objective = alpha.sum() - (alpha * self.y) @ (E + self.y) / 2
+        return Solution(a, b, objective, gap, np.int32(steps), np.int32(status), w)
+
+
+def _onto_bound(new: float, old: float, C: float) -> float:
+    """A step that misses a bound by no more than its own rounding ends on it."""
+    rounding = 1e-13 * abs(new - old)
+    return 0.0 if new <= rounding else C if new >= C - rounding else new

@@ -1,0 +1,56 @@
+"""`backend="numpy"`: the same pairs and steps as the JAX solver, with no working set and no float32."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsmo.dual import TAU, Solution
+from jaxsmo.reference.problem import Problem
+
+# Candidates closer than this share of the range tie, and the first wins. A step leaves its own pair tied,
+# and rounding should not decide between them.
+TIE = 1e-10
+
+
+class State(NamedTuple):
+    alpha: np.ndarray
+    E: np.ndarray  # with b = 0, which cancels from every Eᵢ − Eⱼ
+
+
+def select(problem: Problem, state: State, selection: str) -> tuple[int, int]:
+    alpha, E = state
+    can_rise, can_fall = problem.movable(alpha)
+    gap = problem.gap(alpha, E)
+    i = _first_best(np.where(can_rise, -E, -np.inf), gap)
+    merit = np.where(can_fall, np.maximum(E - E[i], 0), 0)
+    if selection == "second_order":
+        eta = problem.diagonal[i] + problem.diagonal - 2 * problem.row(i)
+        merit = merit**2 / np.maximum(eta, TAU)
+    return i, _first_best(merit, merit.max())
+
+
+def _first_best(values: np.ndarray, scale: float) -> int:
+    return int(np.argmax(values >= values.max() - TIE * scale))
+
+
+def step(problem: Problem, state: State, i: int, j: int) -> State:
+    alpha, E = state.alpha.copy(), state.E
+    alpha[i], alpha[j] = problem.best_pair(alpha, i, j, E[i], E[j])
+    for k in (i, j):
+        E = E + (alpha[k] - state.alpha[k]) * problem.y[k] * problem.row(k)
+    return State(alpha, E)
+
+
+def solve(problem: Problem, start: np.ndarray, tol: float, max_steps: int, selection: str) -> Solution:
+    alpha, steps = np.abs(start[problem.live]), 0
+    with np.errstate(all="ignore"):  # the status reports values that are not finite
+        state = State(alpha, problem.errors(alpha))
+        while problem.finite and problem.gap(*state) > max(tol, _resolution(problem, state)) and steps < max_steps:
+            state = step(problem, state, *select(problem, state, selection))
+            steps += 1
+        return problem.solution(state.alpha, tol, steps, steps >= max_steps)
+
+
+def _resolution(problem: Problem, state: State) -> float:
+    """The change in E from the last digit of the largest α. A smaller gap cannot be closed."""
+    return np.finfo(float).eps * (state.alpha * np.abs(problem.diagonal)).max()

@@ -1,0 +1,28 @@
+"""Kernel rows, however they are come by: computed, cached or stored. The solver does not know which."""
+
+from typing import Protocol, Self
+
+import jax
+
+from jaxsmo.rows.cached import CachedRows
+from jaxsmo.rows.computed import ComputedRows
+from jaxsmo.rows.points import Points
+from jaxsmo.rows.stored import StoredRows
+from jaxsmo.rows.subset import Change, Subset
+
+__all__ = ["CachedRows", "Change", "ComputedRows", "Points", "Rows", "StoredRows", "Subset"]
+
+
+class Rows(Protocol):
+    @property
+    def shrinks(self) -> bool:
+        """Whether `update` is cheaper for fewer targets. If not, every live row must be a target."""
+
+    def block(self, points: Points, index: jax.Array) -> jax.Array:
+        """K[index, index]"""
+
+    def update(self, points: Points, g: jax.Array, targets: Subset, change: Change) -> jax.Array:
+        """g, less K·change at the targets."""
+
+    def remember(self, points: Points, change: Change, urgency: jax.Array) -> Self:
+        """Keep the rows of variables that changed, and are likely to again. `urgency` ranks the others."""

@@ -1,0 +1,59 @@
+"""The whole kernel matrix, computed once for all the fits that share it."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsmo.rows.points import Points
+from jaxsmo.rows.subset import Change, Subset
+
+# Rows of the matrix that are computed at a time.
+STRIP = 1024
+ROWS_A_PASS = 16
+
+
+def combine_rows(matrix: jax.Array, change: Change) -> jax.Array:
+    """change @ matrix, reading only the rows that changed."""
+
+    def add(total: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
+        # Written out, so that it fuses into one pass that copies no row.
+        scaled = values.astype(matrix.dtype)
+        return total + sum(scaled[k] * lax.dynamic_index_in_dim(matrix, rows[k], keepdims=False) for k in range(len(rows)))
+
+    return change.fold(ROWS_A_PASS, add, jnp.zeros(matrix.shape[1]))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class StoredRows:
+    matrix: jax.Array
+    # Update by one dense product, which fits that run side by side can share.
+    dense: bool = field(metadata={"static": True})
+    shrinks: ClassVar[bool] = False
+
+    @staticmethod
+    def of(points: Points, dtype: str, dense: bool) -> "StoredRows":
+        n = len(points.X)
+        strip, everyone = min(n, STRIP), points.take(jnp.arange(n), dtype)
+
+        def fill(number: jax.Array, matrix: jax.Array) -> jax.Array:
+            start = jnp.minimum(number * strip, n - strip)
+            values = points.between(lax.dynamic_slice_in_dim(everyone, start, strip), everyone, dtype)
+            return lax.dynamic_update_slice_in_dim(matrix, values, start, 0)
+
+        matrix = lax.fori_loop(0, -(-n // strip), fill, jnp.empty((n, n), dtype))
+        return StoredRows(matrix, dense)
+
+    def block(self, points: Points, index: jax.Array) -> jax.Array:
+        return self.matrix[index[:, None], index]
+
+    def update(self, points: Points, g: jax.Array, targets: Subset, change: Change) -> jax.Array:
+        if not self.dense:
+            return g - combine_rows(self.matrix, change)
+        return g - change.dense(len(g)).astype(self.matrix.dtype) @ self.matrix
+
+    def remember(self, points: Points, change: Change, urgency: jax.Array) -> Self:
+        return self

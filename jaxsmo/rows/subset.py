@@ -1,0 +1,79 @@
+"""Lists of rows whose length is known only at run time, in arrays of fixed size."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsmo.arrays import in_any_member
+
+Carry = TypeVar("Carry")
+SAMPLE = 31
+
+
+class Subset(NamedTuple):
+    index: jax.Array  # the first `size` places are the members
+    size: jax.Array
+
+    @staticmethod
+    def where(mask: jax.Array) -> "Subset":
+        """The places where `mask` holds, in order. Under `vmap`, where it holds for any member of the batch."""
+        mask = in_any_member(mask)
+        n = len(mask)
+        rank = jnp.cumsum(mask, dtype=jnp.int32)
+        index = jnp.zeros(n, jnp.int32).at[jnp.where(mask, rank - 1, n)].set(lax.iota(jnp.int32, n), mode="drop")
+        return Subset(index, rank[-1])
+
+    def sample(self) -> jax.Array:
+        """A few members, evenly spaced."""
+        return self.index[(np.arange(SAMPLE) / SAMPLE * self.size).astype(jnp.int32)]
+
+    def fold(self, tile: int, add: Callable[[Carry, jax.Array, jax.Array], Carry], start: Carry) -> Carry:
+        """Call `add(carry, positions, real)` on each tile of positions in `index`, as many as `size` needs.
+
+        The last tile is filled with repeats, which are safe to read and are not `real`.
+        """
+        tile = min(tile, len(self.index))
+
+        def body(number: jax.Array, carry: Carry) -> Carry:
+            positions = number * tile + lax.iota(jnp.int32, tile)
+            return add(carry, jnp.minimum(positions, self.size - 1), positions < self.size)
+
+        return lax.fori_loop(jnp.int32(0), (self.size + tile - 1) // tile, body, start)
+
+    def subtract(self, tile: int, vector: jax.Array, amount: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        """`vector`, less `amount(members)` at the members, a tile at a time."""
+
+        def add(vector: jax.Array, positions: jax.Array, real: jax.Array) -> jax.Array:
+            index = self.index[positions]
+            return vector.at[jnp.where(real, index, len(vector))].subtract(amount(index), mode="drop")
+
+        return self.fold(tile, add, vector)
+
+
+class Change(NamedTuple):
+    """A sparse vector: a change in the dual variables."""
+
+    rows: Subset
+    values: jax.Array  # lined up with `rows.index`, and 0 beyond its members
+
+    @staticmethod
+    def of(values: jax.Array, rows: jax.Array | None = None) -> "Change":
+        """From a dense vector, or from one value for each of `rows`."""
+        moved = Subset.where(values != 0)
+        values = jnp.where(lax.iota(jnp.int32, len(values)) < moved.size, values[moved.index], 0)
+        return Change(moved if rows is None else Subset(rows[moved.index], moved.size), values)
+
+    def dense(self, n: int) -> jax.Array:
+        return jnp.zeros(n).at[self.rows.index].add(self.values)
+
+    def fold(self, tile: int, add: Callable[[Carry, jax.Array, jax.Array], Carry], start: Carry) -> Carry:
+        """Call `add(carry, rows, values)` on each tile. The last is filled with zero values."""
+
+        def add_tile(carry: Carry, positions: jax.Array, real: jax.Array) -> Carry:
+            return add(carry, self.rows.index[positions], jnp.where(real, self.values[positions], 0))
+
+        return self.rows.fold(tile, add_tile, start)

@@ -1,0 +1,89 @@
+"""The inner loop: SMO on one working set, from a = 0, in plain JAX."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsmo.dual import Dual
+from jaxsmo.solver import keys, pair
+
+# A GPU's host reads the loop's condition back on every turn, so a turn there takes several steps.
+PORTABLE_STEPS_A_TURN = 4
+
+
+class ArrayBlock:
+    """A `pair.Block` of ordinary arrays."""
+
+    def __init__(self, K: jax.Array, lo: jax.Array, hi: jax.Array, diagonal: jax.Array) -> None:
+        self.K, self.lo, self.hi, self.diagonal = K, lo, hi, diagonal
+
+    @property
+    def index(self) -> jax.Array:
+        return lax.iota(jnp.int32, len(self.K))
+
+    def row(self, i: jax.Array) -> jax.Array:
+        return self.at(self.K, i)
+
+    def at(self, vector: jax.Array, i: jax.Array) -> jax.Array:
+        return lax.dynamic_index_in_dim(vector, i, keepdims=False, allow_negative_indices=False)
+
+    def argmax(self, *candidates: tuple[jax.Array, jax.Array]) -> list[jax.Array]:
+        best = keys.largest(*(keys.pack(*candidate, self.index, len(self.K)) for candidate in candidates))
+        return [keys.place(key, len(self.K)) for key in best]
+
+
+def iterate(
+    block: pair.Block, g: jax.Array, tol: jax.Array, max_steps: jax.Array, select: pair.Selection, unroll: int = 1
+) -> tuple[jax.Array, jax.Array]:
+    """Step until the gap is within `tol`. Returns a and the number of steps."""
+    Carry = tuple[pair.State, jax.Array]
+
+    def unfinished(carry: Carry) -> jax.Array:
+        state, steps = carry
+        return (state.gap > tol) & (steps < max_steps)
+
+    def advance(carry: Carry) -> Carry:
+        state, steps = carry
+        return pair.step(block, state, select), steps + 1
+
+    def advance_if_unfinished(_: int, carry: Carry) -> Carry:
+        return jax.tree.map(partial(jnp.where, unfinished(carry)), advance(carry), carry)
+
+    turn = advance if unroll == 1 else partial(lax.fori_loop, 0, unroll, advance_if_unfinished, unroll=True)
+    zero = jnp.maximum(block.lo, 0)  # zeros that are laid out as the block's vectors are
+    state, steps = lax.while_loop(unfinished, turn, (pair.init(block, zero, g), jnp.int32(0)))
+    return state.a, steps
+
+
+def solve_on_cpu(
+    K: jax.Array, dual: Dual, tol: jax.Array, max_steps: jax.Array, select: pair.Selection
+) -> tuple[jax.Array, jax.Array]:
+    def loop(block: tuple[jax.Array, ...], *rest: jax.Array) -> tuple[jax.Array, jax.Array]:
+        g, tol, max_steps = rest
+        return iterate(ArrayBlock(*block), g, tol, max_steps, select)
+
+    return _as_one_kernel(loop)((K, dual.lo, dual.hi, diagonal_of(K)), dual.y, tol, max_steps)
+
+
+def _as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Ask XLA:CPU for one kernel in place of one for each operation. Results do not depend on it."""
+    if jax.__version_info__ >= (0, 12):  # which does so unasked, and not when asked
+        return function
+    from jax.experimental.scheduling_groups import xla_metadata_call
+
+    return xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false")
+
+
+def solve_portably(
+    K: jax.Array, dual: Dual, tol: jax.Array, max_steps: jax.Array, select: pair.Selection
+) -> tuple[jax.Array, jax.Array]:
+    block = ArrayBlock(K, dual.lo, dual.hi, diagonal_of(K))
+    return iterate(block, dual.y, tol, max_steps, select, PORTABLE_STEPS_A_TURN)
+
+
+def diagonal_of(K: jax.Array) -> jax.Array:
+    return K.reshape(-1)[:: len(K) + 1]

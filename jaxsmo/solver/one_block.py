@@ -1,0 +1,53 @@
+"""The inner loop as one Pallas kernel: one GPU thread block, with its vectors in registers.
+
+Under `vmap` it becomes a grid, one block a problem. It needs compute capability 9, and on an older card
+compiling it aborts the process, so `plan` decides before this module is even imported.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.pallas import mosaic_gpu as plgpu
+
+from jaxsmo.dual import Dual
+from jaxsmo.solver import inner, keys, pair
+
+THREADS = 128
+WHOLE = ((),) if jax.__version_info__ < (0, 11) else ()  # `load` took an index before 0.11
+
+
+class RegisterBlock:
+    """A `pair.Block` whose vectors are spread over the threads, so that reading one element is a reduction."""
+
+    def __init__(self, K: Any, lo: Any, hi: Any, diagonal: Any, index: Any) -> None:
+        self.K, self.size = K, K.shape[0]
+        self.lo, self.hi, self.diagonal, self.index = map(self.load, (lo, hi, diagonal, index))
+
+    def load(self, ref: Any) -> jax.Array:
+        width = next(width for width in (4, 2, 1) if self.size % (width * THREADS) == 0)
+        return plgpu.load(ref, *WHOLE, layout=plgpu.Layout.WG_STRIDED((self.size,), vec_size=width), optimized=False)
+
+    def row(self, i: jax.Array) -> jax.Array:
+        return self.load(self.K.at[i])
+
+    def at(self, vector: jax.Array, i: jax.Array) -> jax.Array:
+        return jnp.where(self.index == i, vector, -jnp.inf).max()
+
+    def argmax(self, *candidates: tuple[jax.Array, jax.Array]) -> list[jax.Array]:
+        return [keys.place(keys.pack(*candidate, self.index, self.size).max(), self.size) for candidate in candidates]
+
+
+def solve(
+    K: jax.Array, dual: Dual, tol: jax.Array, max_steps: jax.Array, select: pair.Selection
+) -> tuple[jax.Array, jax.Array]:
+    def body(K: Any, g: Any, lo: Any, hi: Any, diagonal: Any, index: Any, tol: Any, limit: Any, a: Any, steps: Any) -> None:
+        block = RegisterBlock(K, lo, hi, diagonal, index)
+        a[...], steps[0] = inner.iterate(block, block.load(g), tol[0], limit[0], select)
+
+    size = len(K)
+    results = jax.ShapeDtypeStruct((size,), K.dtype), jax.ShapeDtypeStruct((1,), jnp.int32)
+    operands = K, *dual, inner.diagonal_of(K), jnp.arange(size, dtype=jnp.int32), tol[None], max_steps[None]
+    with jax.enable_x64(K.dtype == jnp.float64):
+        a, steps = plgpu.kernel(body, out_type=results)(*operands)
+    return a, steps[0]

@@ -1,0 +1,84 @@
+"""The outer loop: rounds within epochs, within runs that each end in a float64 check.
+
+Its pieces are pure functions. A `Driver` joins them, under `lax.while_loop` or from the host.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsmo.dual import Dual
+from jaxsmo.rows import CachedRows, ComputedRows, Points, Rows
+from jaxsmo.solver import rounds, shrinking
+from jaxsmo.solver.check import check
+from jaxsmo.solver.plan import Plan
+from jaxsmo.solver.state import Problem, Progress, State
+
+# Bounds the time between two returns to the driver, and how long stale rows can be ignored.
+ROUNDS_AN_EPOCH = 32
+
+
+class Task(NamedTuple):
+    """What a fit has of its own, beside the kernel and the rows, which a batch may share."""
+
+    dual: Dual
+    a: jax.Array  # a feasible start
+    tol: jax.Array
+    max_steps: jax.Array
+
+
+class Driver(NamedTuple):
+    repeat: Callable[..., Any]  # as `lax.while_loop`
+    call: Callable[..., Any]  # call(piece, plan, *arguments) is piece(plan, *arguments)
+
+
+def pose(_plan: Plan | None, points: Points, task: Task) -> tuple[Problem, Progress]:
+    dual, a, tol = jax.tree.map(lambda x: x.astype(jnp.float64), task[:3])
+    max_steps = task.max_steps.astype(jnp.int64)
+    problem = Problem(points, dual, tol, max_steps, points.magnitude(dual.live), points.float32_error())
+    zero, yes = jnp.int64(0), jnp.bool(True)
+    return problem, Progress(a, jnp.zeros_like(a), dual.y, jnp.float64(jnp.inf), jnp.float64(0), zero, zero, yes, yes)
+
+
+def own_rows(plan: Plan, points: Points) -> Rows:
+    """The rows of a fit that shares them with no other."""
+    computed = ComputedRows(plan.dtype, plan.tile)
+    capacity = plan.cache_rows(points.kernel, *points.X.shape)
+    return CachedRows.empty(computed, len(points.X), capacity) if capacity else computed
+
+
+def resume(plan: Plan, problem: Problem, progress: Progress) -> State:
+    return State.resume(problem, progress, plan.working_set)
+
+
+def epoch(plan: Plan, rows: Rows, state: State, problem: Problem) -> tuple[Rows, State]:
+    Carry = tuple[Rows, State, jax.Array]
+
+    def unfinished(carry: Carry) -> jax.Array:
+        _, state, played = carry
+        return state.can_improve(problem) & (state.gap > state.epoch_goal) & (played < ROUNDS_AN_EPOCH)
+
+    def play(carry: Carry) -> Carry:
+        rows, state, played = carry
+        return *rounds.play(plan, problem, rows, state), played + 1
+
+    state = shrinking.regroup(plan, problem, rows, state)
+    return lax.while_loop(unfinished, play, (rows, state, jnp.int32(0)))[:2]
+
+
+def refine(driver: Driver, plan: Plan, problem: Problem, rows: Rows, progress: Progress) -> Progress:
+    """Go as far as kernel values of `plan.dtype` can take a fit."""
+
+    def run(carry: tuple[Rows, Progress]) -> tuple[Rows, Progress]:
+        rows, progress = carry
+        rows, state = driver.repeat(
+            lambda carry: carry[1].running,
+            lambda carry: driver.call(epoch, plan, *carry, problem),
+            (rows, driver.call(resume, plan, problem, progress)),
+        )
+        return rows, driver.call(check, plan._replace(dtype="float64"), problem, progress, state)
+
+    return driver.repeat(lambda carry: carry[1].rerun, run, (rows, progress._replace(rerun=progress.unsettled)))[1]

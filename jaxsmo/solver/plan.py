@@ -1,0 +1,101 @@
+"""The settings that decide shapes and code paths, for each kind of device."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+
+from jaxsmo.kernels import Kernel, Linear, Precomputed
+from jaxsmo.solver import inner
+import os
+E = lambda k, v: int(os.environ.get(k, v))
+INNER_LOOPS = ("auto", "cpu", "portable", "pallas")
+MB = 2**20
+CPU_MEMORY = 1024 * MB
+UNSEEN_DEVICE_MEMORY = 4096 * MB  # when compiling for an accelerator that this process does not have
+
+# Below this many features, a CPU computes a row about as fast as it first writes and then reads one.
+CACHE_MIN_FEATURES = E("CF", 400)
+
+
+class Options(NamedTuple):
+    """What the caller chose."""
+
+    selection: str
+    inner_loop: str
+    memory: float | None  # in MB
+    dtypes: tuple[str, ...]  # for kernel values, tried in turn
+    result_dtype: str
+
+
+class Plan(NamedTuple):
+    selection: str
+    inner_loop: str
+    memory: int  # in bytes
+    dtype: str  # of kernel values and of the inner loop; outside it, a and g are float64
+    result_dtype: str
+    working_set: int
+    tile: tuple[int, int]
+
+    @staticmethod
+    def of(options: Options, n: int, on_cpu: bool) -> "Plan":
+        inner_loop = _choose_inner_loop(options.inner_loop, on_cpu)
+        memory = default_memory(on_cpu) if options.memory is None else int(options.memory * MB)
+        if inner_loop == "cpu":
+            working_set, tile = min(n, E("Q", 1024)), (E("TR", 1024), E("TC", 256))
+        else:
+            working_set, tile = min(-(-n // 128) * 128, E("GQ", 1024)), (E("GR", 16384), E("GC", 1024))
+        return Plan(options.selection, inner_loop, memory, options.dtypes[0], options.result_dtype, working_set, tile)
+
+    @property
+    def inner_solver(self) -> Callable[..., tuple[jax.Array, jax.Array]]:
+        if self.inner_loop == "pallas":
+            from jaxsmo.solver import one_block
+
+            return one_block.solve
+        return inner.solve_on_cpu if self.inner_loop == "cpu" else inner.solve_portably
+
+    @property
+    def side_by_side(self) -> bool:
+        """Whether a batch's fits run together, to share each launch, or in turn, to wait for no other."""
+        return self.inner_loop != "cpu"
+
+    @property
+    def itemsize(self) -> int:
+        return jax.numpy.dtype(self.dtype).itemsize
+
+    def bytes_a_fit(self, n: int) -> int:
+        """What a fit needs beside a stored matrix: two copies of its block, and its vectors."""
+        return 2 * self.working_set**2 * self.itemsize + 256 * n
+
+    def cache_rows(self, kernel: Kernel, n: int, features: int) -> int:
+        """How many rows to cache: whole tiles, within the budget, and no more than are likely to be used."""
+        cheap = features < CACHE_MIN_FEATURES or isinstance(kernel, Linear | Precomputed)
+        if cheap or self.inner_loop != "cpu" or n <= self.working_set:
+            return 0
+        return min(self.memory // (n * self.itemsize), n // E("CS", 4)) // self.tile[1] * self.tile[1]
+
+
+def _choose_inner_loop(asked: str, on_cpu: bool) -> str:
+    if on_cpu and asked == "auto":
+        return "cpu"
+    capabilities = _compute_capabilities()
+    if asked == "auto":
+        # The one-block kernel is the default only where it has been run.
+        return "pallas" if capabilities == {9} and jax.__version_info__ >= (0, 11) else "portable"
+    if asked == "pallas" and any(major < 9 for major in capabilities):
+        raise ValueError('inner_loop="pallas" needs NVIDIA GPUs of compute capability 9 or more; use "portable"')
+    return asked
+
+
+def _compute_capabilities() -> set[int]:
+    """The major versions of this process's accelerators, with 0 for one that is not NVIDIA's."""
+    versions = (str(getattr(d, "compute_capability", "")) for d in jax.local_devices() if d.platform != "cpu")
+    return {int(version.split(".")[0]) if "." in version else 0 for version in versions}
+
+
+def default_memory(on_cpu: bool) -> int:
+    if on_cpu:
+        return CPU_MEMORY
+    limits = [(device.memory_stats() or {}).get("bytes_limit") for device in jax.local_devices()]
+    return min(limit // 2 if limit else UNSEEN_DEVICE_MEMORY for limit in limits)

@@ -1,0 +1,78 @@
+"""A round: solve a working set with the inner loop, then bring the active rows' g up to date."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsmo.dual import Dual
+from jaxsmo.rows import Change, Rows
+from jaxsmo.solver import pair, working_set
+from jaxsmo.solver.plan import Plan
+from jaxsmo.solver.state import Problem, State, extremes
+
+# The share of its gap at which a round ends. Solving further is wasted while other rows wait to join.
+REDUCTION = 0.15
+# The same when no row waits. Much below it, the inner loop's keys could not tell the violators apart.
+WHOLE_REDUCTION = 0.01
+STEPS_A_VARIABLE = 64
+
+
+def play(plan: Plan, problem: Problem, rows: Rows, state: State) -> tuple[Rows, State]:
+    dual, n = problem.dual, len(state.a)
+    whole = plan.working_set >= n
+    centred_g = state.g - (state.top + state.bottom) / 2
+    can_rise, can_fall = state.active & (state.a < dual.hi), state.active & (state.a > dual.lo)
+    score = (centred_g / state.gap).astype(jnp.float32)
+    working = working_set.choose(plan.working_set, state.kept, score, can_rise, can_fall)
+
+    # An empty place gets a box of width zero, and the kernel row of a real one.
+    index = jnp.where(working < n, working, working.min() % n)
+    a, lo, hi, g = (jnp.where(working < n, vector[index], 0) for vector in (state.a, dual.lo, dual.hi, centred_g))
+    reduction = WHOLE_REDUCTION if whole else REDUCTION
+    tol = jnp.maximum(reduction * state.gap, 0.99 * problem.tol)  # 0.99: its gap is rounded, and must not stop it
+    max_steps = jnp.minimum(problem.max_steps - state.steps, STEPS_A_VARIABLE * plan.working_set)
+    solved, steps = _solve(plan, rows.block(problem.points, index), a, Dual(g, lo, hi), tol, max_steps)
+
+    change = Change.of(solved - a, index)
+    new_a = state.a.at[working].set(solved, mode="drop")
+    violation = jnp.where(state.a < dual.hi, score, -score)
+    rows = rows.remember(problem.points, change, jnp.where(state.watched, violation, -jnp.inf))
+    new_g = rows.update(problem.points, state.g, state.active_rows, change)
+    top, bottom = extremes(dual, new_a, new_g, state.active)
+    noise = jnp.hypot(state.noise, problem.noise(solved - a, plan.dtype, index))
+    stuck = (solved == a).all() & (top > bottom)
+    return rows, state._replace(
+        a=new_a,
+        g=new_g,
+        top=top,
+        bottom=bottom,
+        steps=state.steps + steps,
+        kept=state.kept if whole else working_set.keep(working, solved - a, (lo < solved) & (solved < hi)),
+        work=state.work + change.rows.size * state.active_rows.size.astype(float) + plan.working_set**2,
+        noise=jnp.where(stuck, jnp.inf, noise),
+    )
+
+
+def _solve(
+    plan: Plan, K: jax.Array, a: jax.Array, dual: Dual, tol: jax.Array, max_steps: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Run the inner loop on the change in a, which float32 holds well even when a is large."""
+    g, lo, hi = dual
+    shifted = Dual(*(vector.astype(K.dtype) for vector in (g, lo - a, hi - a)))
+    select = pair.SELECTIONS[plan.selection]
+    change, steps = plan.inner_solver(K, shifted, tol.astype(K.dtype), max_steps.astype(jnp.int32), select)
+    moved = jnp.where(change == shifted.hi, hi, jnp.where(change == shifted.lo, lo, jnp.clip(a + change, lo, hi)))
+    overflowed = ~jnp.isfinite(change).all() & (K.dtype == jnp.float32)  # float64 may yet manage
+    moved = jnp.where((change == 0) | overflowed, a, moved)
+    return _restore_sum(a, moved, lo, hi), steps
+
+
+def _restore_sum(before: jax.Array, a: jax.Array, lo: jax.Array, hi: jax.Array) -> jax.Array:
+    """Take what rounding added to Σa from one variable that moved: a free one, if there is any."""
+    excess = (a - before).sum()
+    margin = jnp.minimum(a - lo, hi - a)
+    able = (a != before) & (lo <= a - excess) & (a - excess <= hi)
+    # Float64's own rounding is no reason to take a variable off its bound.
+    able &= (margin > 0) | (jnp.abs(excess) > 1e-13 * jnp.abs(a - before).max())
+    chosen = lax.argmax(jnp.where(able, margin, -1).astype(jnp.float32), 0, jnp.int32)
+    return jnp.where(able & (lax.iota(jnp.int32, len(a)) == chosen), a - excess, a)

@@ -1,0 +1,80 @@
+"""Shrinking: which rows a stretch of rounds, an epoch, works on, and when the others catch up.
+
+Active rows violate the optimality conditions or are free; every round updates them. Watched rows nearly
+violate them, and catch up after every epoch. The rest sleep. They are woken when the others are solved, or
+sooner if the work done without them has outgrown the price of waking them.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from jaxsmo.rows import Change, Rows, Subset
+from jaxsmo.solver.plan import Plan
+from jaxsmo.solver.state import Problem, State, bias, extremes
+
+# The share of its gap at which an epoch ends.
+REDUCTION = 0.6
+# A row is watched while it is within this share of the gap of violating.
+WATCH_MARGIN = 0.5
+# The work that may be done between wakings, as a multiple of the price of one.
+PATIENCE = 2
+# A cold start first solves a sample of this many working sets, roughly. That tells which rows matter.
+SAMPLE_SETS = 4
+SAMPLE_REDUCTION = 0.75
+GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, whatever pattern the rows are in
+
+
+def regroup(plan: Plan, problem: Problem, rows: Rows, state: State) -> State:
+    state = _catch_up(problem, rows, state)
+    asleep = (problem.dual.live & ~state.watched).sum()
+    price = asleep * (state.a != state.base_a).sum()
+    solved = ~state.can_improve(problem)
+    waking = (asleep > 0) & (solved | (state.work > PATIENCE * price))
+    state = state._replace(waking=waking, running=waking | ~solved, active=state.watched, epoch_goal=jnp.float64(0))
+    if rows.shrinks and len(state.a) > plan.working_set:
+        state = _shrink(plan, problem, state)
+    return state._replace(active_rows=Subset.where(state.active))
+
+
+def _catch_up(problem: Problem, rows: Rows, state: State) -> State:
+    """Bring the sleeping rows up to date if they are due, and otherwise the watched ones."""
+    dual, a = problem.dual, state.a
+    watched = jnp.where(state.waking, dual.live, state.watched)
+    behind = watched & ~jnp.where(state.waking, state.watched, state.active)
+    targets = Subset.where(behind)
+    since = jnp.where(state.waking, state.base_a, state.epoch_a)
+    change = Change.of(jnp.where(behind.any(), a - since, 0))
+    g = rows.update(problem.points, jnp.where(state.waking & behind, state.base_g, state.g), targets, change)
+
+    top, bottom = extremes(dual, a, g, watched)
+    all_awake = (watched == dual.live).all()
+    return state._replace(
+        g=g,
+        top=top,
+        bottom=bottom,
+        watched=watched,
+        epoch_a=a,
+        base_a=jnp.where(all_awake, a, state.base_a),
+        base_g=jnp.where(all_awake, g, state.base_g),
+        work=jnp.where(all_awake, 0, state.work + change.rows.size * targets.size.astype(float)),
+    )
+
+
+def _shrink(plan: Plan, problem: Problem, state: State) -> State:
+    dual, a, g = problem.dual, state.a, state.g
+    error = bias(dual, a, g, state.watched) - g
+    slack = jnp.minimum(jnp.where(a < dual.hi, error, jnp.inf), jnp.where(a > dual.lo, -error, jnp.inf))
+    # Early gaps are set by a few outliers, and overstate how far the others will move.
+    first_top, first_bottom = extremes(dual, jnp.zeros_like(a), dual.y, dual.live)
+    gap = jnp.minimum(state.gap, first_top - first_bottom)
+
+    stay = state.waking | ~state.running  # no round follows
+    share = SAMPLE_SETS * plan.working_set / problem.points.live.size
+    sampling = (a == 0).all() & (share < 0.5) & ~stay
+    sample = jnp.arange(len(a)) * GOLDEN_RATIO % 1 < share
+    return state._replace(
+        active=state.watched & jnp.where(sampling, sample, slack <= 0),
+        watched=state.watched & jnp.where(sampling, sample, (slack <= WATCH_MARGIN * gap) | stay),
+        epoch_goal=jnp.where(stay, jnp.inf, jnp.where(sampling, SAMPLE_REDUCTION, REDUCTION) * gap),
+        work=jnp.where(sampling, jnp.inf, state.work),
+    )
