@@ -25,6 +25,10 @@ class Dual(NamedTuple):
         """The rows that take part. A box of width zero removes a row: zero weights, padding, duplicates."""
         return self.lo < self.hi
 
+    @property
+    def unbounded(self) -> Array:
+        return (self.hi - self.lo == float("inf")).any()
+
 
 class Solution(NamedTuple):
     a: Array  # (n,)

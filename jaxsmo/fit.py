@@ -76,7 +76,7 @@ def fit_svc(
         solution, rows = smo.solve(plain, task.a, task.tol, task.max_steps, selection), problem.X.copy()
     else:
         solution, rows = _solve_concrete(options, problem, task, device_of(X))
-    report(solution, task.tol)
+    report(solution, task.tol, task.dual.unbounded)
     return Model.of(solution, problem.kernel, rows, problem.classes)
 
 

@@ -137,5 +137,5 @@ def _fit(
     with np.errstate(all="ignore"):  # the status reports values that are not finite
         run(smo)
         solution = smo.problem.solution(smo.alpha, tol, smo.steps, smo.steps >= max_steps)
-    report(solution, tol)
+    report(solution, tol, posed.dual.unbounded)
     return Model.of(solution, posed.kernel, posed.X.copy(), posed.classes)

@@ -1,0 +1,68 @@
+"""The Pallas inner loop: interpreted anywhere, and compiled on a card."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxsmo import RBF, fit_svc
+from jaxsmo.dual import Dual
+from jaxsmo.solver import inner, one_block, pair, plan
+from tests.oracle import assert_optimal, noisy, rbf, true_gap
+
+both_selections = pytest.mark.parametrize("selection", pair.SELECTIONS)
+
+
+def solve_block(solve, n, selection, max_steps):
+    X, y = noisy(n)
+    dual = Dual(*(jnp.asarray(vector) for vector in (y, np.minimum(y, 0), np.maximum(y, 0))))
+    K, tol = jnp.asarray(rbf(X, X, 0.5)), jnp.asarray(1e-2, float)
+    a, steps = jax.jit(partial(solve, select=pair.SELECTIONS[selection]))(K, dual, tol, jnp.int32(max_steps))
+    return np.asarray(a), steps, true_gap(rbf(X, X, 0.5), y, 1, a)
+
+
+@both_selections
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="the interpreter cannot run it before JAX 0.11")
+def test_interpreted_kernel_takes_the_same_steps(selection, monkeypatch):
+    from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
+
+    monkeypatch.setattr(one_block.plgpu, "kernel", partial(one_block.plgpu.kernel, interpret=InterpretGPUParams()))
+    with jax.default_device(jax.devices("cpu")[0]):
+        a, steps, _ = solve_block(one_block.solve, 128, selection, 20)
+        np.testing.assert_allclose(a, solve_block(inner.solve_on_cpu, 128, selection, 20)[0], atol=1e-5)
+    assert steps == 20
+
+
+@pytest.mark.gpu
+@both_selections
+@pytest.mark.parametrize("n", [128, 384, 1024])
+@pytest.mark.parametrize("wide", [False, True], ids=["float32", "float64"])
+def test_compiled_kernel_solves_a_block(selection, n, wide):
+    with jax.enable_x64(wide):
+        a, _, gap = solve_block(one_block.solve, n, selection, 10**5)
+    assert gap < 1.01e-2 and abs(a.sum()) < 1e-4
+
+
+@pytest.mark.gpu
+@both_selections
+def test_a_fit_on_the_card(selection):
+    X, y = noisy(9000, 3)
+    model = fit_svc(jnp.asarray(X), y, 3, kernel=RBF(1.0), selection=selection, inner_loop="pallas")
+    assert_optimal(model, rbf(model.X, model.X, 1), y, 3)
+
+
+@pytest.mark.parametrize("cards", [{8}, {8, 9}, {0}])
+def test_it_is_never_chosen_for_a_card_that_cannot_run_it(cards, monkeypatch):
+    monkeypatch.setattr(plan, "_compute_capabilities", lambda: cards)
+    options = plan.Options("max_delta", "auto", None, ("float32",), "float32")
+    assert plan.Plan.of(options, 1000, on_cpu=False).inner_loop == "portable"
+    with pytest.raises(ValueError, match="compute capability"):
+        plan.Plan.of(options._replace(inner_loop="pallas"), 1000, on_cpu=False)
+
+
+def test_asking_for_it_on_a_cpu_is_a_clear_error():
+    X, y = noisy()
+    with pytest.raises(ValueError, match="needs an NVIDIA GPU"):
+        fit_svc(jax.device_put(X, jax.devices("cpu")[0]), y, inner_loop="pallas")

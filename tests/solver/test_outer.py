@@ -1,0 +1,63 @@
+"""Working sets, shrinking and the cache, against LIBSVM."""
+
+import jax
+import numpy as np
+import pytest
+from sklearn.svm import SVC
+
+from jaxsmo import RBF, Linear, fit_svc
+from jaxsmo.solver.plan import MB, Options, Plan
+from tests.oracle import assert_optimal, noisy, objective, rbf
+
+
+def assert_same_as_libsvm(model, X, y, K, **parameters):
+    peer = SVC(**parameters).fit(X, y)
+    support = np.ix_(peer.support_, peer.support_)
+    assert model.objective == pytest.approx(objective(K[support], peer.dual_coef_[0]), rel=1e-5)
+    assert np.mean(model.predict(X) == peer.predict(X)) >= 0.999
+    assert_optimal(model, K, y, parameters["C"])
+
+
+@pytest.mark.parametrize("selection", ["max_delta", "second_order"])
+@pytest.mark.parametrize("inner_loop", ["auto", "portable"])
+def test_agrees_with_libsvm(selection, inner_loop):
+    X, y = noisy(3000, 5)
+    model = fit_svc(X, y, 10, kernel=RBF(0.3), selection=selection, inner_loop=inner_loop)
+    assert_same_as_libsvm(model, X, y, rbf(X, X, 0.3), C=10, gamma=0.3)
+
+
+def test_linear_agrees_with_libsvm():
+    X, y = noisy(3000, 5)
+    assert_same_as_libsvm(fit_svc(X, y, 0.5, kernel=Linear()), X, y, X @ X.T, C=0.5, kernel="linear")
+
+
+@pytest.mark.parametrize("order", ["shuffled", "sorted", "three positives"])
+def test_starting_from_a_sample(order):
+    X, y = noisy(9000, 3)
+    if order == "sorted":
+        X, y = X[np.lexsort((X[:, 0], y))], np.sort(y)
+    if order == "three positives":  # which the sample misses
+        y = np.where(np.isin(np.arange(9000), [1, 3, 6]), 1.0, -1.0)
+    assert_optimal(fit_svc(X, y, 3, kernel=RBF(1.0)), rbf(X, X, 1), y, 3)
+
+
+@pytest.mark.parametrize("memory", [None, 4], ids=["roomy", "full"])
+def test_wide_data_with_the_cache(memory):
+    X, y = noisy(3000, 5, noise=0.1)
+    X = X @ np.random.RandomState(1).randn(5, 400) / 20
+    model = fit_svc(X, y, 10, kernel=RBF(0.3), memory=memory, selection="second_order")
+    assert_optimal(model, rbf(X, X, 0.3), y, 10)
+
+
+@pytest.mark.parametrize(("n", "memory"), [(3072, 4), (20_000, 100), (200_000, 1024), (10**6, 1)])
+def test_the_cache_keeps_to_the_budget(n, memory):
+    plan = Plan.of(Options("max_delta", "cpu", memory, ("float32",), "float64"), n, on_cpu=True)
+    rows = plan.cache_rows(RBF(1.0), n, 784)
+    assert rows * n * 4 <= memory * MB
+    assert rows > 0 or memory == 1
+
+
+def test_memory_is_linear_in_n():
+    shapes = jax.ShapeDtypeStruct((200_000, 20), np.float32), jax.ShapeDtypeStruct((200_000,), np.float32)
+    compiled = jax.jit(lambda X, y: fit_svc(X, y).decision_function(X)).lower(*shapes).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 500 * MB

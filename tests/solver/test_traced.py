@@ -1,0 +1,101 @@
+"""`jit` and `vmap`: each member of a batch is the fit that it would be alone."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxsmo import RBF, Linear, Status, fit_svc
+from tests.oracle import as_received, assert_optimal, noisy, rbf
+
+X, y = map(as_received, noisy())
+both_rules = pytest.mark.parametrize("inner_loop", ["auto", "portable"])  # in turn, and side by side
+
+
+def member(models, *index):
+    return jax.tree.map(lambda leaf: leaf[index], models)
+
+
+def test_jit_with_everything_traced(compilations):
+    @jax.jit
+    def fit(X, y, C, gamma, weight, tol, steps, init):
+        return fit_svc(X, y, C, kernel=RBF(gamma), sample_weight=weight, tol=tol, max_steps=steps, init=init)
+
+    start, weight = fit_svc(X, y), np.arange(100) % 3
+    assert_optimal(fit(X, y > 0, 2.0, 0.5, weight, 1e-4, 10**6, start), rbf(X, X, 0.5), y, 2 * weight, 1e-4)
+    compilations.clear()
+    stopped = fit(X, y > 0, 4.0, 1.5, weight, 1e-4, 5, start)
+    assert not compilations
+    assert (stopped.status, stopped.steps) == (Status.OUT_OF_STEPS, 5)
+
+
+def test_concrete_inputs_inside_jit():
+    decide = jax.jit(lambda Z: fit_svc(X, y, kernel=Linear(), tol=1e-5).decision_function(Z))
+    expected = fit_svc(X, y, kernel=Linear(), tol=1e-5, backend="numpy").decision_function(X)
+    np.testing.assert_allclose(decide(X), expected, atol=1e-3)
+
+
+def test_x64_is_float64_throughout(x64):
+    model = jax.jit(lambda X: fit_svc(X, y, 1e4, kernel=RBF(2.0), tol=1e-7, selection="second_order"))(X)
+    assert model.coef.dtype == np.float64
+    assert_optimal(model, rbf(X, X, 2), y, 1e4, 1e-7)
+
+
+@both_rules
+def test_nested_vmap_over_gamma_C_and_folds(inner_loop):
+    X, y = map(as_received, noisy(1500, 3))
+    gammas, Cs, folds = np.array([0.25, 2]), np.array([0.5, 8]), np.arange(1500) % 3 != np.arange(3)[:, None]
+
+    def fit(gamma, C, fold):
+        model = fit_svc(X, y, C, kernel=RBF(gamma), sample_weight=fold, inner_loop=inner_loop)
+        return model, model.decision_function(X[:50])
+
+    over_folds = jax.vmap(fit, (None, None, 0))
+    models, scores = jax.jit(jax.vmap(jax.vmap(over_folds, (0, None, None)), (None, 0, None)))(gammas, Cs, folds)
+    for c, g, f in np.ndindex(2, 2, 3):
+        model, K = member(models, c, g, f), rbf(X, X, gammas[g])
+        assert_optimal(model, K, y, Cs[c] * folds[f])
+        np.testing.assert_allclose(scores[c, g, f], K[:50] @ np.float64(model.coef) + model.b, atol=2e-4)
+
+
+@both_rules
+def test_vmap_over_data_sets(inner_loop):
+    Xs, ys = (as_received(np.stack(part)) for part in zip(*(noisy(seed=seed) for seed in range(3)), strict=True))
+    Xs[2, 0, 0] = np.nan
+    models = jax.vmap(lambda X, y: fit_svc(X, y, inner_loop=inner_loop))(Xs, ys)
+    for k in range(2):
+        assert models.kernel.gamma[k] == pytest.approx(1 / (2 * Xs[k].var()), rel=1e-5)
+        assert_optimal(member(models, k), rbf(Xs[k], Xs[k], models.kernel.gamma[k]), ys[k], 1)
+    assert models.status[2] == Status.INVALID_INPUT
+
+
+@pytest.mark.parametrize(("inner_loop", "memory"), [("auto", None), ("portable", 0.6), ("auto", 0.01)])
+def test_an_invalid_member_has_its_own_status_and_harms_no_other(inner_loop, memory):
+    labels = np.stack([y, y, y, np.ones(100), 2 * y, y, -y])
+    Cs = np.array([1, 0, np.nan, 1, 1, 1, 4])
+    weights = np.ones((7, 100))
+    weights[5, 0] = np.inf
+
+    def fit(y, C, weight):
+        return fit_svc(X, y, C, kernel=RBF(0.5), sample_weight=weight, inner_loop=inner_loop, memory=memory)
+
+    models = jax.vmap(fit)(labels, Cs, weights)
+    assert models.status.tolist() == [0, *[Status.INVALID_INPUT] * 5, 0]
+    assert np.isnan(models.b[1:6]).all()
+    for k in (0, 6):
+        assert_optimal(member(models, k), rbf(X, X, 0.5), labels[k], Cs[k])
+
+
+def test_a_kernel_that_closes_over_a_tracer():
+    def fit(gamma):
+        return fit_svc(X, y, kernel=lambda A, B: jnp.exp(-gamma * ((A[:, None] - B) ** 2).sum(axis=2))).objective
+
+    expected = [fit_svc(X, y, kernel=RBF(gamma), backend="numpy").objective for gamma in (0.5, 2)]
+    np.testing.assert_allclose(jax.vmap(fit)(jnp.array([0.5, 2])), expected, rtol=1e-5)
+
+
+def test_wrong_shapes_and_the_numpy_backend_raise_while_tracing():
+    with pytest.raises(ValueError, match=r"y must have shape \(100,\)"):
+        jax.jit(fit_svc)(X, y[1:])
+    with pytest.raises(ValueError, match="cannot run under jit"):
+        jax.jit(lambda C: fit_svc(X, y, C, backend="numpy"))(1.0)

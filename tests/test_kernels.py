@@ -1,0 +1,51 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from sklearn.svm import SVC
+
+from jaxsmo import RBF, Linear, Polynomial, Precomputed, Sigmoid, fit_svc
+from tests.oracle import noisy, rbf
+
+X, y = noisy()
+Z = noisy(30, seed=1)[0]
+
+
+def laplacian(A, B):
+    return jnp.exp(-jnp.abs(A[:, None] - B).sum(axis=2))
+
+
+@pytest.mark.parametrize("backend", ["jax", "numpy"])
+@pytest.mark.parametrize(
+    ("kernel", "parameters"),
+    [
+        (None, {}),
+        (Linear(), {"kernel": "linear"}),
+        (Polynomial(), {"kernel": "poly"}),
+        (Polynomial(4, 0.3, 1), {"kernel": "poly", "degree": 4, "gamma": 0.3, "coef0": 1}),
+        (Sigmoid(0.1, -1), {"kernel": "sigmoid", "gamma": 0.1, "coef0": -1}),
+        (laplacian, {"kernel": lambda A, B: np.exp(-np.abs(A[:, None] - B).sum(axis=2))}),
+    ],
+    ids=["scale", "linear", "cubic", "quartic", "sigmoid", "function"],
+)
+def test_decisions_match_scikit_learn(backend, kernel, parameters):
+    model = fit_svc(X, y, kernel=kernel, tol=1e-7, backend=backend, selection="second_order")
+    expected = SVC(tol=1e-7, **parameters).fit(X, y).decision_function(Z)
+    np.testing.assert_allclose(model.decision_function(Z), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("backend", ["jax", "numpy"])
+def test_precomputed_equals_the_kernel_itself(backend):
+    settings = {"sample_weight": np.arange(100) % 4, "tol": 1e-7, "backend": backend}
+    model = fit_svc(rbf(X, X, 0.5), y, kernel=Precomputed(), **settings)
+    expected = fit_svc(X, y, kernel=RBF(0.5), **settings).decision_function(Z)
+    np.testing.assert_allclose(model.decision_function(rbf(Z, X, 0.5)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("degree", [0, 1, 2, 5, 40, 127])
+def test_polynomial_degrees(degree):
+    np.testing.assert_allclose(Polynomial(degree, 0.5, 1)(X, Z), (0.5 * X @ Z.T + 1) ** degree, rtol=1e-12)
+
+
+def test_numbers_are_leaves():
+    assert jax.tree.leaves([RBF(0.5), Polynomial(2, 0.1, 3), Sigmoid(4, 5), Linear()]) == [0.5, 2, 0.1, 3, 4, 5]

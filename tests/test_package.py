@@ -1,0 +1,68 @@
+"""The package as a whole: its layers, what it imports, its demo and its documentation."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxsmo
+from jaxsmo.cli import main
+
+ROOT = Path(__file__).parent.parent
+# A module may import from its own folder, and from the layers before its own.
+LAYERS = [
+    {"arrays"},
+    {"dual", "kernels"},
+    {"status", "inputs", "rows"},
+    {"formulations", "duplicates", "model"},
+    {"solver", "reference"},
+    {"fit"},
+    {"demo"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxsmo"):
+            yield from node.module.split(".")[1:2] or (alias.name for alias in node.names)
+
+
+def test_imports_point_down_the_layers():
+    height = {part: level for level, parts in enumerate(LAYERS) for part in parts}
+    for path in (ROOT / "jaxsmo").rglob("*.py"):
+        own = path.relative_to(ROOT / "jaxsmo").parts[0].removesuffix(".py")
+        assert not [part for part in imported_parts(path) if part != own and height[part] >= height[own]], path
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [("import jaxsmo.cli", "jax"), ("from jaxsmo import fit_svc", "sklearn scipy pandas jax.experimental.pallas")],
+)
+def test_imports_are_lazy(code, unwanted):
+    listing = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    loaded = subprocess.run(listing, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split()
+    assert "jaxsmo" in loaded and not set(unwanted.split()) & set(loaded)
+
+
+def test_every_public_name_loads():
+    assert all(getattr(jaxsmo, name) for name in jaxsmo.__all__)
+    assert not hasattr(jaxsmo, "nothing")
+
+
+def test_demo(capsys):
+    main(["demo"])
+    report = " ".join(capsys.readouterr().out.split())
+    assert "support vectors 18 training error 0% test error 6%" in report
+    assert "NumPy agreement 100% of predictions" in report
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs" / "api.md"], ids=lambda page: page.name)
+def test_examples_run(page):
+    examples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    assert examples
+    exec("\n".join(examples), {})
