@@ -59,15 +59,14 @@ def fit_svc(
         inner_loop: "auto", or one of "cpu", "portable" and "pallas" to force that device's code path.
     """
     kernel = as_kernel(kernel)
-    closure = kernel.closes_over_tracer(X)
-    traced = closure or is_traced(X, y, C, kernel, tol, sample_weight, init, max_steps)
+    traced = is_traced(X, y, C, kernel, tol, sample_weight, init, max_steps) or kernel.closes_over_tracer(X)
     options = _options(selection, inner_loop, memory, traced)
     if inputs.choice("backend", backend, ("jax", "numpy")) == "numpy" and traced:
         raise ValueError('backend="numpy" cannot run under jit or vmap')
     problem = classification(X, y, C, kernel, sample_weight, traced)
     task, rules = _task(problem, init, tol, max_steps, traced)
     if traced:
-        solution = _solve_traced(options, problem, task, inputs.all_hold(problem.rules + rules), not closure)
+        solution = _solve_traced(options, problem, task, inputs.all_hold(problem.rules + rules))
         return Model.of(solution, problem.kernel, problem.X, problem.classes)
 
     inputs.require(problem.rules + rules)
@@ -92,7 +91,7 @@ def _options(selection: str, inner_loop: str, memory: float | None, traced: bool
         selection=inputs.choice("selection", selection, SELECTIONS),
         inner_loop=inputs.choice("inner_loop", inner_loop, INNER_LOOPS),
         memory=memory,
-        dtypes=("float64",) if x64 else ("float32", "float64"),
+        x64=x64,
         result_dtype="float32" if traced and not x64 else "float64",
     )
 
@@ -112,10 +111,10 @@ def _task(
     return Task(problem.dual, start, tol, max_steps), rules
 
 
-def _solve_traced(options: Options, problem: Formulation, task: Task, valid: jax.Array, shareable: bool) -> Solution:
+def _solve_traced(options: Options, problem: Formulation, task: Task, valid: jax.Array) -> Solution:
     # An invalid fit gets an empty box, so that it ends at once and disturbs no other in its batch.
     task = jax.tree.map(lambda x: jnp.where(valid, x, 0), task)
-    solution = solve_traced(options, problem.kernel, problem.X, task, shareable)
+    solution = solve_traced(options, problem.kernel, problem.X, task)
     valid &= solution.status != int(Status.INVALID_INPUT)
     b, objective, gap = (jnp.where(valid, x, jnp.nan) for x in (solution.b, solution.objective, solution.gap))
     status = jnp.where(valid, solution.status, int(Status.INVALID_INPUT))

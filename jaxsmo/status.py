@@ -24,12 +24,12 @@ class ConvergenceWarning(UserWarning):
 
 def report(solution: Solution, tol: float, unbounded: bool) -> None:
     """Turn a concrete fit's bad status into an error, or a warning with a remedy. `unbounded`: C is infinite."""
+    if unbounded and solution.status != Status.OUT_OF_STEPS and not solution.gap <= max(1, GAP_SLACK * tol):
+        raise ValueError("C is infinite, but this kernel does not separate the classes; use a finite C")
     if solution.status == Status.INVALID_INPUT:
         raise ValueError("the kernel's values are not finite in float64; scale X, or lower gamma or degree")
     if solution.status == Status.CONVERGED:
         return
-    if unbounded and solution.status == Status.PRECISION_LIMIT and solution.gap > 1:
-        raise ValueError("C is infinite, but this kernel cannot separate the classes; use a finite C")
     cause, remedy = {
         Status.OUT_OF_STEPS: ("ran out of steps", "raise max_steps"),
         Status.PRECISION_LIMIT: ("reached the limit of float64", "raise tol"),

@@ -127,10 +127,11 @@ def test_init(backend, shape):
 
 def test_new_numbers_and_a_nearby_size_compile_nothing(compilations):
     fit_svc(X, y)
+    gamma = jax.numpy.asarray(0.3)
     compilations.clear()
     fit_svc(X, y, C=7, kernel=RBF(2), tol=np.float32(1e-2), max_steps=10**5, sample_weight=np.arange(100))
-    fit_svc(X[:90], y[:90] > 0, C=np.float32(0.1), kernel=RBF(jax.numpy.asarray(0.3)))
-    assert not [name for name in compilations if name != "jit(convert_element_type)"]
+    fit_svc(X[:90], y[:90] > 0, C=np.float32(0.1), kernel=RBF(gamma))
+    assert not compilations
     jax.jit(lambda x: x + 1)(0)
     assert compilations, "the listener should hear of compilations"
 

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from jaxsmo import RBF, fit_svc
-from tests.oracle import noisy, rbf
+from tests.oracle import as_received, noisy, rbf
 
 X, y = noisy()
 
 
 @pytest.fixture(scope="module")
 def model():
-    return fit_svc(X + 1000, y, 10, kernel=RBF(0.5), backend="numpy")
+    return fit_svc(as_received(X + 1000), y, 10, kernel=RBF(0.5), backend="numpy")
 
 
 @pytest.mark.parametrize("rows", [0, 1, 2500])

@@ -110,7 +110,8 @@ class _SMO:
         if i == j or not self.may_go_on:
             return False
         new_i, new_j = problem.best_pair(alpha, i, j, self.E[i], self.E[j])
-        if not abs(new_j - alpha[j]) > LEAST_MOVE * (new_j + alpha[j]):
+        reaches_bound = any(new != alpha[k] and new in (0, problem.C[k]) for k, new in ((i, new_i), (j, new_j)))
+        if not (reaches_bound or abs(new_j - alpha[j]) > LEAST_MOVE * (new_j + alpha[j])):
             return False
         E = self.E + problem.y[i] * (new_i - alpha[i]) * problem.row(i)
         E += problem.y[j] * (new_j - alpha[j]) * problem.row(j)

@@ -45,7 +45,7 @@ class CachedRows:
         """Add the missing rows. A part of a tile would cost as much as a whole, so the most urgent others fill it."""
         dtype, (width, height) = self.computed.dtype, self.computed.tile
         capacity, n = self.matrix.shape
-        needed = change.dense(n) != 0
+        needed = change.dense != 0
         urgency = jnp.where(needed, jnp.inf, urgency)
 
         def add_rows(cache: CachedRows) -> CachedRows:
@@ -66,5 +66,5 @@ class CachedRows:
     def _split(self, change: Change) -> tuple[Change, Change]:
         """The cached part, by slot, and the rest, by variable."""
         slots = self.slot[change.rows.index]
-        hits = Change.of(jnp.where(slots >= 0, change.values, 0), slots)
-        return hits, Change.of(jnp.where(slots < 0, change.values, 0), change.rows.index)
+        hits = Change.at(slots, jnp.where(slots >= 0, change.values, 0), len(self.matrix))
+        return hits, Change.at(change.rows.index, jnp.where(slots < 0, change.values, 0), len(self.slot))

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxsmo.kernels import Kernel, Precomputed
 from jaxsmo.rows.subset import Subset
@@ -42,7 +43,7 @@ class Points(NamedTuple):
         if isinstance(self.kernel, Precomputed):
             own = jnp.abs(jnp.diagonal(self.X)).astype(jnp.float64)
         else:
-            own = -self.live.subtract(STRIP, jnp.zeros(len(live)), lambda index: self.kernel.magnitude(self.take(index, float)))
+            own = lax.map(lambda i: self.kernel.magnitude(self.take(i[None], float))[0], jnp.arange(len(live)), batch_size=STRIP)
         own = jnp.where(live, own, 0)
         return own if self.kernel.local else jnp.sqrt(own) * jnp.sqrt(own.max())
 

@@ -35,16 +35,17 @@ class StoredRows:
     shrinks: ClassVar[bool] = False
 
     @staticmethod
-    def of(points: Points, dtype: str, dense: bool) -> "StoredRows":
+    def of(points: Points, live: jax.Array, dtype: str, dense: bool) -> "StoredRows":
         n = len(points.X)
-        strip, everyone = min(n, STRIP), points.take(jnp.arange(n), dtype)
+        # A removed row may hold anything, and infinity times its zero coefficient is not zero.
+        strip, everyone = min(n, STRIP), points.take(jnp.where(live, jnp.arange(n), points.live.index[0]), dtype)
 
         def fill(number: jax.Array, matrix: jax.Array) -> jax.Array:
             start = jnp.minimum(number * strip, n - strip)
             values = points.between(lax.dynamic_slice_in_dim(everyone, start, strip), everyone, dtype)
             return lax.dynamic_update_slice_in_dim(matrix, values, start, 0)
 
-        matrix = lax.fori_loop(0, -(-n // strip), fill, jnp.empty((n, n), dtype))
+        matrix = lax.fori_loop(jnp.int32(0), jnp.int32(-(-n // strip)), fill, jnp.empty((n, n), dtype))
         return StoredRows(matrix, dense)
 
     def block(self, points: Points, index: jax.Array) -> jax.Array:
@@ -53,7 +54,7 @@ class StoredRows:
     def update(self, points: Points, g: jax.Array, targets: Subset, change: Change) -> jax.Array:
         if not self.dense:
             return g - combine_rows(self.matrix, change)
-        return g - change.dense(len(g)).astype(self.matrix.dtype) @ self.matrix
+        return g - change.dense.astype(self.matrix.dtype) @ self.matrix
 
     def remember(self, points: Points, change: Change, urgency: jax.Array) -> Self:
         return self

@@ -55,20 +55,22 @@ class Subset(NamedTuple):
 
 
 class Change(NamedTuple):
-    """A sparse vector: a change in the dual variables."""
+    """A change in the dual variables, in sparse and in dense form. XLA drops the one that is not used."""
 
     rows: Subset
     values: jax.Array  # lined up with `rows.index`, and 0 beyond its members
+    dense: jax.Array
 
     @staticmethod
-    def of(values: jax.Array, rows: jax.Array | None = None) -> "Change":
-        """From a dense vector, or from one value for each of `rows`."""
-        moved = Subset.where(values != 0)
-        values = jnp.where(lax.iota(jnp.int32, len(values)) < moved.size, values[moved.index], 0)
-        return Change(moved if rows is None else Subset(rows[moved.index], moved.size), values)
+    def of(dense: jax.Array) -> "Change":
+        moved = Subset.where(dense != 0)
+        return Change(moved, jnp.where(jnp.arange(len(dense)) < moved.size, dense[moved.index], 0), dense)
 
-    def dense(self, n: int) -> jax.Array:
-        return jnp.zeros(n).at[self.rows.index].add(self.values)
+    @staticmethod
+    def at(rows: jax.Array, values: jax.Array, n: int) -> "Change":
+        """From one value for each of a few rows."""
+        moved, nonzero, _ = Change.of(values)
+        return Change(Subset(rows[moved.index], moved.size), nonzero, jnp.zeros(n).at[rows].add(values))
 
     def fold(self, tile: int, add: Callable[[Carry, jax.Array, jax.Array], Carry], start: Carry) -> Carry:
         """Call `add(carry, rows, values)` on each tile. The last is filled with zero values."""

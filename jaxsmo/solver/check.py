@@ -7,7 +7,7 @@ from jax import lax
 from jaxsmo.arrays import in_any_member
 from jaxsmo.dual import Solution
 from jaxsmo.kernels import Linear
-from jaxsmo.rows import Change, ComputedRows, Subset
+from jaxsmo.rows import Change, ComputedRows, Rows, Subset
 from jaxsmo.solver.plan import Plan
 from jaxsmo.solver.state import Problem, Progress, State, bias, extremes
 from jaxsmo.status import GAP_SLACK, Status
@@ -20,28 +20,13 @@ FOUND_ERROR_FACTOR = 4
 RUNS_A_PRECISION = 3
 
 
-def check(plan: Plan, problem: Problem, last: Progress, state: State) -> Progress:
-    dual, exact_rows = problem.dual, ComputedRows("float64", plan.tile)
-    returned = jnp.finfo(plan.result_dtype)
+def check(plan: Plan, problem: Problem, exact: Rows, last: Progress, state: State) -> Progress:
+    dual, returned = problem.dual, jnp.finfo(plan.result_dtype)
     a = lax.reduce_precision(state.a, returned.nexp, returned.nmant)  # the promise is about what is returned
-    support = Change.of(a)
-    Carry = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
-
-    def in_doubt(g: jax.Array, doubt: jax.Array) -> jax.Array:
-        top, bottom = extremes(dual, a, g, dual.live)
-        safe = ((a == dual.hi) | (g < top - doubt)) & ((a == dual.lo) | (g > bottom + doubt))
-        return dual.live & ~(safe & (len(a) > plan.working_set))
-
-    def recompute(carry: Carry) -> Carry:
-        g, doubt, exact, due = carry
-        shared = in_any_member(due)
-        fresh = exact_rows.update(problem.points, jnp.where(shared, dual.y, g), Subset.where(shared), support)
-        doubt = jnp.maximum(doubt, FOUND_ERROR_FACTOR * jnp.where(due, jnp.abs(fresh - g), 0).max())
-        return fresh, doubt, exact | shared, in_doubt(fresh, doubt) & ~(exact | shared)
-
-    doubt = jnp.maximum(last.doubt, EXPECTED_ERROR_FACTOR * problem.noise(a, "float32"))
-    start = state.g, doubt, jnp.zeros(len(a), bool), in_doubt(state.g, doubt)
-    g, doubt, _, _ = lax.while_loop(lambda carry: carry[3].any(), recompute, start)
+    if exact.shrinks and len(a) > plan.working_set:
+        g, doubt = _recompute_near_extremes(problem, exact, a, state.g, last.doubt)
+    else:
+        g, doubt = exact.update(problem.points, dual.y, problem.points.live, Change.of(a)), last.doubt
 
     top, bottom = extremes(dual, a, g, dual.live)
     finite = (jnp.isfinite(g + problem.magnitude) | ~dual.live).all()
@@ -49,6 +34,26 @@ def check(plan: Plan, problem: Problem, last: Progress, state: State) -> Progres
     unsettled = ~(gap <= GAP_SLACK * problem.tol) & (state.steps < problem.max_steps)
     runs = last.runs + 1
     return Progress(a, a, g, gap, doubt, state.steps, runs, unsettled, unsettled & (runs % RUNS_A_PRECISION != 0))
+
+
+def _recompute_near_extremes(
+    problem: Problem, exact: Rows, a: jax.Array, g: jax.Array, doubt: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    dual, support = problem.dual, Change.of(a)
+    Carry = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
+
+    def recompute(carry: Carry) -> Carry:
+        g, doubt, done, _ = carry
+        top, bottom = extremes(dual, a, g, dual.live)
+        safe = ((a == dual.hi) | (g < top - doubt)) & ((a == dual.lo) | (g > bottom + doubt))
+        due = dual.live & ~safe & ~done
+        shared = in_any_member(due)
+        fresh = exact.update(problem.points, jnp.where(shared, dual.y, g), Subset.where(shared), support)
+        doubt = jnp.maximum(doubt, FOUND_ERROR_FACTOR * jnp.where(due, jnp.abs(fresh - g), 0).max())
+        return fresh, doubt, done | shared, shared.any()
+
+    doubt = jnp.maximum(doubt, EXPECTED_ERROR_FACTOR * problem.noise(a, "float32"))
+    return lax.while_loop(lambda carry: carry[3], recompute, (g, doubt, jnp.zeros(len(a), bool), jnp.bool(True)))[:2]
 
 
 def conclude(plan: Plan, problem: Problem, progress: Progress) -> Solution:

@@ -27,10 +27,10 @@ def solve_from_host(options: Options, kernel: Kernel, X: Any, task: outer.Task, 
         # X is put back, because passing it through a compiled function would copy it.
         problem, progress = _call(_pose, plan, kernel, X, task)
         problem = problem._replace(points=problem.points._replace(X=X))
-        for dtype in options.dtypes:
+        for dtype in plan.dtypes:
             if progress.unsettled:
                 phase = plan._replace(dtype=dtype)
-                rows = _call(outer.own_rows, phase, problem.points)
+                rows = _call(outer.own_rows, phase, problem)
                 progress = outer.refine(outer.Driver(_repeat, _call), phase, problem, rows, progress)
         return jax.device_get(_call(conclude, plan, problem, progress))
 

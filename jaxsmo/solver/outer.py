@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsmo.dual import Dual
-from jaxsmo.rows import CachedRows, ComputedRows, Points, Rows
+from jaxsmo.rows import CachedRows, ComputedRows, Change, Points, Rows, StoredRows, Subset
 from jaxsmo.solver import rounds, shrinking
 from jaxsmo.solver.check import check
 from jaxsmo.solver.plan import Plan
@@ -35,23 +35,30 @@ class Driver(NamedTuple):
     call: Callable[..., Any]  # call(piece, plan, *arguments) is piece(plan, *arguments)
 
 
-def pose(_plan: Plan | None, points: Points, task: Task) -> tuple[Problem, Progress]:
+def pose(plan: Plan, points: Points, task: Task) -> tuple[Problem, Progress]:
     dual, a, tol = jax.tree.map(lambda x: x.astype(jnp.float64), task[:3])
     max_steps = task.max_steps.astype(jnp.int64)
-    problem = Problem(points, dual, tol, max_steps, points.magnitude(dual.live), points.float32_error())
+    error = points.float32_error() if plan.dtype == "float32" else jnp.float64(0)
+    problem = Problem(points, dual, tol, max_steps, points.magnitude(dual.live), error)
     zero, yes = jnp.int64(0), jnp.bool(True)
     return problem, Progress(a, jnp.zeros_like(a), dual.y, jnp.float64(jnp.inf), jnp.float64(0), zero, zero, yes, yes)
 
 
-def own_rows(plan: Plan, points: Points) -> Rows:
+def own_rows(plan: Plan, problem: Problem) -> Rows:
     """The rows of a fit that shares them with no other."""
+    points = problem.points
+    if len(points.X) <= plan.working_set:
+        return StoredRows.of(points, problem.dual.live, plan.dtype, dense=True)
     computed = ComputedRows(plan.dtype, plan.tile)
     capacity = plan.cache_rows(points.kernel, *points.X.shape)
     return CachedRows.empty(computed, len(points.X), capacity) if capacity else computed
 
 
-def resume(plan: Plan, problem: Problem, progress: Progress) -> State:
-    return State.resume(problem, progress, plan.working_set)
+def resume(plan: Plan, problem: Problem, rows: Rows, progress: Progress) -> State:
+    if rows.shrinks:
+        return shrinking.all_asleep(State.resume(problem, progress, plan.working_set), progress.base_a)
+    g = rows.update(problem.points, progress.g, problem.points.live, Change.of(progress.a - progress.base_a))
+    return State.resume(problem, progress._replace(g=g), plan.working_set)
 
 
 def epoch(plan: Plan, rows: Rows, state: State, problem: Problem) -> tuple[Rows, State]:
@@ -63,10 +70,13 @@ def epoch(plan: Plan, rows: Rows, state: State, problem: Problem) -> tuple[Rows,
 
     def play(carry: Carry) -> Carry:
         rows, state, played = carry
-        return *rounds.play(plan, problem, rows, state), played + 1
+        return *rounds.play(plan, problem, rows, active, state), played + 1
 
-    state = shrinking.regroup(plan, problem, rows, state)
-    return lax.while_loop(unfinished, play, (rows, state, jnp.int32(0)))[:2]
+    if rows.shrinks:
+        state = shrinking.regroup(plan, problem, rows, state)
+    active = Subset.where(state.active)
+    rows, state, _ = lax.while_loop(unfinished, play, (rows, state, jnp.int32(0)))
+    return rows, state if rows.shrinks else state._replace(running=state.can_improve(problem))
 
 
 def refine(driver: Driver, plan: Plan, problem: Problem, rows: Rows, progress: Progress) -> Progress:
@@ -77,8 +87,9 @@ def refine(driver: Driver, plan: Plan, problem: Problem, rows: Rows, progress: P
         rows, state = driver.repeat(
             lambda carry: carry[1].running,
             lambda carry: driver.call(epoch, plan, *carry, problem),
-            (rows, driver.call(resume, plan, problem, progress)),
+            (rows, driver.call(resume, plan, problem, rows, progress)),
         )
-        return rows, driver.call(check, plan._replace(dtype="float64"), problem, progress, state)
+        exact = rows if plan.dtype == "float64" and isinstance(rows, StoredRows) else ComputedRows("float64", plan.tile)
+        return rows, driver.call(check, plan._replace(dtype="float64"), problem, exact, progress, state)
 
     return driver.repeat(lambda carry: carry[1].rerun, run, (rows, progress._replace(rerun=progress.unsettled)))[1]

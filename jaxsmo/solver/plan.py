@@ -14,6 +14,8 @@ MB = 2**20
 CPU_MEMORY = 1024 * MB
 UNSEEN_DEVICE_MEMORY = 4096 * MB  # when compiling for an accelerator that this process does not have
 
+# Up to this many rows, float32 would save a CPU less time than it takes to compile.
+FLOAT64_MAX_ROWS = 512
 # Below this many features, a CPU computes a row about as fast as it first writes and then reads one.
 CACHE_MIN_FEATURES = E("CF", 400)
 
@@ -24,7 +26,7 @@ class Options(NamedTuple):
     selection: str
     inner_loop: str
     memory: float | None  # in MB
-    dtypes: tuple[str, ...]  # for kernel values, tried in turn
+    x64: bool
     result_dtype: str
 
 
@@ -45,7 +47,13 @@ class Plan(NamedTuple):
             working_set, tile = min(n, E("Q", 1024)), (E("TR", 1024), E("TC", 256))
         else:
             working_set, tile = min(-(-n // 128) * 128, E("GQ", 1024)), (E("GR", 16384), E("GC", 1024))
-        return Plan(options.selection, inner_loop, memory, options.dtypes[0], options.result_dtype, working_set, tile)
+        dtype = "float64" if options.x64 or (inner_loop == "cpu" and n <= FLOAT64_MAX_ROWS) else "float32"
+        return Plan(options.selection, inner_loop, memory, dtype, options.result_dtype, working_set, tile)
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        """The precisions to try in turn."""
+        return ("float32", "float64") if self.dtype == "float32" else ("float64",)
 
     @property
     def inner_solver(self) -> Callable[..., tuple[jax.Array, jax.Array]]:

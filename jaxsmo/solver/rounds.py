@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsmo.dual import Dual
-from jaxsmo.rows import Change, Rows
+from jaxsmo.rows import Change, Rows, Subset
 from jaxsmo.solver import pair, working_set
 from jaxsmo.solver.plan import Plan
 from jaxsmo.solver.state import Problem, State, extremes
@@ -17,7 +17,7 @@ WHOLE_REDUCTION = 0.01
 STEPS_A_VARIABLE = 64
 
 
-def play(plan: Plan, problem: Problem, rows: Rows, state: State) -> tuple[Rows, State]:
+def play(plan: Plan, problem: Problem, rows: Rows, active: Subset, state: State) -> tuple[Rows, State]:
     dual, n = problem.dual, len(state.a)
     whole = plan.working_set >= n
     centred_g = state.g - (state.top + state.bottom) / 2
@@ -33,11 +33,11 @@ def play(plan: Plan, problem: Problem, rows: Rows, state: State) -> tuple[Rows, 
     max_steps = jnp.minimum(problem.max_steps - state.steps, STEPS_A_VARIABLE * plan.working_set)
     solved, steps = _solve(plan, rows.block(problem.points, index), a, Dual(g, lo, hi), tol, max_steps)
 
-    change = Change.of(solved - a, index)
+    change = Change.at(index, solved - a, n)
     new_a = state.a.at[working].set(solved, mode="drop")
     violation = jnp.where(state.a < dual.hi, score, -score)
     rows = rows.remember(problem.points, change, jnp.where(state.watched, violation, -jnp.inf))
-    new_g = rows.update(problem.points, state.g, state.active_rows, change)
+    new_g = rows.update(problem.points, state.g, active, change)
     top, bottom = extremes(dual, new_a, new_g, state.active)
     noise = jnp.hypot(state.noise, problem.noise(solved - a, plan.dtype, index))
     stuck = (solved == a).all() & (top > bottom)
@@ -48,7 +48,7 @@ def play(plan: Plan, problem: Problem, rows: Rows, state: State) -> tuple[Rows, 
         bottom=bottom,
         steps=state.steps + steps,
         kept=state.kept if whole else working_set.keep(working, solved - a, (lo < solved) & (solved < hi)),
-        work=state.work + change.rows.size * state.active_rows.size.astype(float) + plan.working_set**2,
+        work=state.work + change.rows.size * active.size.astype(float) + plan.working_set**2,
         noise=jnp.where(stuck, jnp.inf, noise),
     )
 

@@ -24,16 +24,20 @@ SAMPLE_REDUCTION = 0.75
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, whatever pattern the rows are in
 
 
+def all_asleep(state: State, base_a: jax.Array) -> State:
+    """Start from the g of another point, `base_a`. Waking the rows will bring it up to date."""
+    nobody = jnp.zeros_like(state.watched)
+    return state._replace(active=nobody, watched=nobody, base_a=base_a, waking=jnp.bool(True))
+
+
 def regroup(plan: Plan, problem: Problem, rows: Rows, state: State) -> State:
+    """Begin an epoch."""
     state = _catch_up(problem, rows, state)
     asleep = (problem.dual.live & ~state.watched).sum()
     price = asleep * (state.a != state.base_a).sum()
     solved = ~state.can_improve(problem)
     waking = (asleep > 0) & (solved | (state.work > PATIENCE * price))
-    state = state._replace(waking=waking, running=waking | ~solved, active=state.watched, epoch_goal=jnp.float64(0))
-    if rows.shrinks and len(state.a) > plan.working_set:
-        state = _shrink(plan, problem, state)
-    return state._replace(active_rows=Subset.where(state.active))
+    return _shrink(plan, problem, state._replace(waking=waking, running=waking | ~solved))
 
 
 def _catch_up(problem: Problem, rows: Rows, state: State) -> State:
@@ -43,7 +47,7 @@ def _catch_up(problem: Problem, rows: Rows, state: State) -> State:
     behind = watched & ~jnp.where(state.waking, state.watched, state.active)
     targets = Subset.where(behind)
     since = jnp.where(state.waking, state.base_a, state.epoch_a)
-    change = Change.of(jnp.where(behind.any(), a - since, 0))
+    change = Change.of(a - since)
     g = rows.update(problem.points, jnp.where(state.waking & behind, state.base_g, state.g), targets, change)
 
     top, bottom = extremes(dual, a, g, watched)
@@ -70,8 +74,9 @@ def _shrink(plan: Plan, problem: Problem, state: State) -> State:
 
     stay = state.waking | ~state.running  # no round follows
     share = SAMPLE_SETS * plan.working_set / problem.points.live.size
-    sampling = (a == 0).all() & (share < 0.5) & ~stay
-    sample = jnp.arange(len(a)) * GOLDEN_RATIO % 1 < share
+    sample = dual.live & (jnp.arange(len(a)) * GOLDEN_RATIO % 1 < share)
+    sample_top, sample_bottom = extremes(dual, a, g, sample)  # it may have missed a rare class
+    sampling = (a == 0).all() & (share < 0.5) & (sample_top - sample_bottom > SAMPLE_REDUCTION * gap) & ~stay
     return state._replace(
         active=state.watched & jnp.where(sampling, sample, slack <= 0),
         watched=state.watched & jnp.where(sampling, sample, (slack <= WATCH_MARGIN * gap) | stay),

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsmo.dual import Dual
-from jaxsmo.rows import Points, Subset
+from jaxsmo.rows import Points
 from jaxsmo.solver import keys
 
 
@@ -48,7 +48,6 @@ class State(NamedTuple):
     steps: jax.Array
     kept: jax.Array  # half of the last working set
     active: jax.Array
-    active_rows: Subset
     watched: jax.Array
     epoch_a: jax.Array
     base_a: jax.Array  # the last point at which g was known for every row
@@ -61,25 +60,22 @@ class State(NamedTuple):
 
     @staticmethod
     def resume(problem: Problem, progress: Progress, working_set: int) -> "State":
-        """Every row starts asleep, so that waking them computes g."""
-        n, never = len(progress.a), jnp.float64(jnp.inf)
+        a, g, live, n = progress.a, progress.g, problem.dual.live, len(progress.a)
         return State(
-            a=progress.a,
-            g=progress.g,
-            top=never,
-            bottom=-never,
+            a,
+            g,
+            *extremes(problem.dual, a, g, live),
             steps=progress.steps,
             kept=jnp.full(working_set // 2, n, jnp.int32),
-            active=jnp.zeros(n, bool),
-            active_rows=Subset(jnp.zeros(n, jnp.int32), jnp.int32(0)),
-            watched=jnp.zeros(n, bool),
-            epoch_a=progress.a,
-            base_a=progress.base_a,
-            base_g=progress.g,
+            active=live,
+            watched=live,
+            epoch_a=a,
+            base_a=a,
+            base_g=g,
             work=jnp.float64(0),
-            epoch_goal=never,
-            noise=jnp.float64(0),
-            waking=jnp.bool(True),
+            epoch_goal=jnp.float64(0),
+            noise=problem.noise(a, "float64"),
+            waking=jnp.bool(False),
             running=jnp.bool(True),
         )
 

@@ -1,8 +1,4 @@
-"""Driving a fit wholly under `lax.while_loop`, with a batching rule of its own.
-
-Plain `vmap` would make every fit wait for the slowest and compute its own kernel values. Here the fits that
-share a kernel and rows become one flat batch, which stores their kernel matrix once if the budget allows.
-"""
+"""Driving a fit, or a batch of fits, wholly under `lax.while_loop`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +12,7 @@ from jaxsmo.arrays import full_precision, in_any_member
 from jaxsmo.dual import Solution
 from jaxsmo.kernels import Kernel
 from jaxsmo.rows import Points, StoredRows
-from jaxsmo.solver import outer
+from jaxsmo.solver import batching, outer
 from jaxsmo.solver.check import conclude
 from jaxsmo.solver.plan import Options, Plan
 from jaxsmo.solver.state import Problem, Progress
@@ -24,85 +20,58 @@ from jaxsmo.solver.state import Problem, Progress
 DRIVER = outer.Driver(lax.while_loop, lambda piece, *arguments: piece(*arguments))
 
 
-def solve_traced(options: Options, kernel: Kernel, X: jax.Array, task: outer.Task, shareable: bool) -> Solution:
-    """`shareable` is false if the kernel closes over a tracer, which a batching rule cannot see."""
+def solve_traced(options: Options, kernel: Kernel, X: jax.Array, task: outer.Task) -> Solution:
+    shared, tasks = (kernel, X), jax.tree.map(lambda x: x[None, None], task)
 
     def on(on_cpu: bool) -> Solution:
-        plan = Plan.of(options, len(X), on_cpu)
-        solve = _with_batching_rule(plan, options.dtypes) if shareable else partial(_solve, plan, options.dtypes)
-        return jax.tree.map(lambda x: x[0], solve((kernel, X), jax.tree.map(lambda x: x[None], task)))
+        solve = partial(_solve_groups, Plan.of(options, len(X), on_cpu))
+        if kernel.closes_over_tracer(X):  # which a batching rule cannot see
+            return batching.in_turn(lambda: solve(shared, False, tasks))
+        return batching.with_batching_rule(solve, False)(shared, tasks)
 
-    return lax.platform_dependent(cpu=partial(on, True), default=partial(on, False))
+    solutions = lax.platform_dependent(cpu=partial(on, True), default=partial(on, False))
+    return jax.tree.map(lambda x: x[0, 0], solutions)
 
 
-def _solve(plan: Plan, dtypes: tuple[str, ...], shared: tuple[Kernel, jax.Array], tasks: outer.Task) -> Solution:
-    """Solve a flat batch of tasks on one kernel."""
+def _solve_groups(plan: Plan, shared: tuple[Kernel, jax.Array], grouped: Any, tasks: outer.Task) -> Solution:
+    groups, members, n = tasks.a.shape
+    at_once = min(groups, plan.memory // (8 * n * n + members * plan.bytes_a_fit(n))) if plan.side_by_side else 1
+
+    def solve(group: jax.Array) -> Solution:
+        (kernel, X), own_tasks = batching.pick((shared, tasks), (grouped, True), group)
+        return _solve_members(plan, kernel, X, own_tasks, store=members > 1 or at_once > 1)
+
     with full_precision():
-        kernel, X = shared
-        points = Points.of(kernel.astype(jnp.float64), X, tasks.dual.live.any(axis=0))
-
-        def pose(task: outer.Task) -> tuple[Problem, Progress]:
-            problem, progress = outer.pose(plan, points, task)
-            return problem._replace(points=None), progress
-
-        problems, progress = jax.vmap(pose)(tasks)
-        for dtype in dtypes:
-            refine = partial(_refine, plan._replace(dtype=dtype), points, problems)
-            progress = lax.cond(in_any_member(progress.unsettled.any()), refine, lambda same: same, progress)
-        solutions = _each(partial(conclude, plan), points, problems, progress, at_once=1)
-        return jax.tree.map(lambda x: x.astype(plan.result_dtype) if x.dtype == jnp.float64 else x, solutions)
+        return batching.map_in_chunks(solve, jnp.arange(groups, dtype=jnp.int32), at_once)
 
 
-def _refine(plan: Plan, points: Points, problems: Problem, progress: Progress) -> Progress:
-    count, n = progress.a.shape
-    spare = plan.memory - n * n * plan.itemsize
-    stored, at_once = None, 1
-    if count > 1 and spare >= 0:
-        stored = StoredRows.of(points, plan.dtype, dense=plan.side_by_side)
-        at_once = max(1, spare // plan.bytes_a_fit(n)) if plan.side_by_side else 1
+def _solve_members(plan: Plan, kernel: Kernel, X: jax.Array, tasks: outer.Task, store: bool) -> Solution:
+    """Solve the fits that share a kernel and rows. `store`: keep their whole matrix, if the budget allows."""
+    n, live = len(X), tasks.dual.live.any(axis=0)
+    points = Points.of(kernel.astype(jnp.float64), X, live)
 
-    def refine(problem: Problem, progress: Progress) -> Progress:
-        return outer.refine(DRIVER, plan, problem, stored or outer.own_rows(plan, points), progress)
+    def pose(task: outer.Task) -> tuple[Problem, Progress]:
+        problem, progress = outer.pose(plan, points, task)
+        return problem._replace(points=None), progress  # or each member would get a copy
 
-    return _each(refine, points, problems, progress, at_once)
+    problems, progress = jax.vmap(pose)(tasks)
 
+    def each(function: Callable[[Problem, Progress], Any], progress: Progress, at_once: int) -> Any:
+        return batching.map_in_chunks(
+            lambda member: function(member[0]._replace(points=points), member[1]), (problems, progress), at_once
+        )
 
-def _each(
-    function: Callable[[Problem, Progress], Any], points: Points, problems: Problem, progress: Progress, at_once: int
-) -> Any:
-    def one(member: tuple[Problem, Progress]) -> Any:
-        return function(member[0]._replace(points=points), member[1])
+    def refine_all(plan: Plan, progress: Progress) -> Progress:
+        spare = plan.memory - n * n * plan.itemsize
+        stored = StoredRows.of(points, live, plan.dtype, plan.side_by_side) if store and spare >= 0 else None
 
-    return _map(one, (problems, progress), at_once)
+        def refine(problem: Problem, progress: Progress) -> Progress:
+            return outer.refine(DRIVER, plan, problem, stored or outer.own_rows(plan, problem), progress)
 
+        return each(refine, progress, spare // plan.bytes_a_fit(n) if stored and plan.side_by_side else 1)
 
-def _map(function: Callable[[Any], Any], batch: Any, at_once: int) -> Any:
-    """`vmap`, in equal chunks of at most `at_once`. Unlike `lax.map`, it never compiles a second copy for the rest."""
-    count = len(jax.tree.leaves(batch)[0])
-    if at_once == 1 or count == 1:
-        return lax.map(function, batch)
-    chunks = -(-count // at_once)
-    order = jnp.minimum(jnp.arange(chunks * -(-count // chunks)), count - 1).reshape(chunks, -1)
-    results = lax.map(jax.vmap(function), jax.tree.map(lambda x: x[order], batch))
-    return jax.tree.map(lambda x: x.reshape(order.size, *x.shape[2:])[:count], results)
-
-
-def _with_batching_rule(plan: Plan, dtypes: tuple[str, ...]) -> Callable[..., Solution]:
-    solve = jax.custom_batching.custom_vmap(partial(_solve, plan, dtypes))
-
-    @solve.def_vmap
-    def rule(size: int, batched: list[Any], shared: Any, tasks: outer.Task) -> tuple[Solution, Any]:
-        tasks = jax.tree.map(lambda x, b: x if b else jnp.broadcast_to(x, (size, *x.shape)), tasks, batched[1])
-        if any(jax.tree.leaves(batched[0])):
-
-            def member(index: jax.Array) -> Solution:
-                own = jax.tree.map(lambda x, b: x[index] if b else x, shared, batched[0])
-                return solve(own, jax.tree.map(lambda x: x[index], tasks))
-
-            solutions = lax.map(member, jnp.arange(size))
-        else:
-            flat = solve(shared, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tasks))
-            solutions = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), flat)
-        return solutions, jax.tree.map(lambda _: True, solutions)
-
-    return solve
+    for dtype in plan.dtypes:
+        unsettled = in_any_member(progress.unsettled.any())
+        progress = lax.cond(unsettled, partial(refine_all, plan._replace(dtype=dtype)), lambda same: same, progress)
+    solutions = each(partial(conclude, plan), progress, at_once=len(tasks.a))
+    return jax.tree.map(lambda x: x.astype(plan.result_dtype) if x.dtype == jnp.float64 else x, solutions)

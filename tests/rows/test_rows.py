@@ -10,31 +10,32 @@ from jaxsmo.rows import CachedRows, Change, ComputedRows, Points, StoredRows, Su
 from tests.oracle import noisy, rbf
 
 N = 75  # not a whole number of tiles
+LIVE = np.arange(N) % 7 != 0
 COMPUTED = ComputedRows("float64", (16, 8))
 SOURCES = {
     "computed": lambda points: COMPUTED,
     "cached": lambda points: CachedRows.empty(COMPUTED, N, 64),
     "cache too small": lambda points: CachedRows.empty(COMPUTED, N, 8),
-    "stored": lambda points: StoredRows.of(points, "float64", dense=False),
-    "stored, dense": lambda points: StoredRows.of(points, "float64", dense=True),
+    "stored": lambda points: StoredRows.of(points, LIVE, "float64", dense=False),
+    "stored, dense": lambda points: StoredRows.of(points, LIVE, "float64", dense=True),
 }
 
 
 @pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
 def test_update_subtracts_the_product(x64, source):
     X, g = noisy(N, 3)
-    live = np.arange(N) % 7 != 0
+    X[~LIVE] = 1e200
 
     @jax.jit
     def update(first, second):
-        points = Points.of(RBF(jnp.float64(0.5)), jnp.asarray(X), live)
-        rows = source(points).remember(points, Change.of(first), jnp.where(live, 0, -jnp.inf))
+        points = Points.of(RBF(jnp.float64(0.5)), jnp.asarray(X), LIVE)
+        rows = source(points).remember(points, Change.of(first), jnp.where(LIVE, 0, -jnp.inf))
         return rows.update(points, jnp.asarray(g), points.live, Change.of(second))
 
     random = np.random.RandomState(0)
     for share in (0, 0.05, 0.5, 1):
-        first, second = random.randn(2, N) * (random.rand(2, N) < share) * live
-        np.testing.assert_allclose(update(first, second)[live], (g - rbf(X, X, 0.5) @ second)[live], atol=1e-12)
+        first, second = random.randn(2, N) * (random.rand(2, N) < share) * LIVE
+        np.testing.assert_allclose(update(first, second)[LIVE], (g - rbf(X, X, 0.5) @ second)[LIVE], atol=1e-12)
 
 
 def test_a_batch_shares_the_union_of_its_subsets():

@@ -56,7 +56,7 @@ def test_a_fit_on_the_card(selection):
 @pytest.mark.parametrize("cards", [{8}, {8, 9}, {0}])
 def test_it_is_never_chosen_for_a_card_that_cannot_run_it(cards, monkeypatch):
     monkeypatch.setattr(plan, "_compute_capabilities", lambda: cards)
-    options = plan.Options("max_delta", "auto", None, ("float32",), "float32")
+    options = plan.Options("max_delta", "auto", None, False, "float32")
     assert plan.Plan.of(options, 1000, on_cpu=False).inner_loop == "portable"
     with pytest.raises(ValueError, match="compute capability"):
         plan.Plan.of(options._replace(inner_loop="pallas"), 1000, on_cpu=False)

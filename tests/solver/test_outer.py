@@ -51,7 +51,7 @@ def test_wide_data_with_the_cache(memory):
 
 @pytest.mark.parametrize(("n", "memory"), [(3072, 4), (20_000, 100), (200_000, 1024), (10**6, 1)])
 def test_the_cache_keeps_to_the_budget(n, memory):
-    plan = Plan.of(Options("max_delta", "cpu", memory, ("float32",), "float64"), n, on_cpu=True)
+    plan = Plan.of(Options("max_delta", "cpu", memory, False, "float64"), n, on_cpu=True)
     rows = plan.cache_rows(RBF(1.0), n, 784)
     assert rows * n * 4 <= memory * MB
     assert rows > 0 or memory == 1

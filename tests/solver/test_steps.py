@@ -25,7 +25,7 @@ def test_jax_and_numpy_take_the_same_steps(x64, selection, kernel, seed):
     dual = Dual(y, np.minimum(2 * y, 0), np.maximum(2 * y, 0))
     problem = Problem(kernel, X, dual)
     plain = smo.State(np.zeros(40), -y)
-    K = jnp.asarray(kernel(X, X))
+    K = jnp.asarray(kernel(problem.X, problem.X))
     block = inner.ArrayBlock(K, jnp.asarray(dual.lo), jnp.asarray(dual.hi), jnp.diagonal(K))
     state = pair.init(block, jnp.zeros(40), jnp.asarray(y))
 

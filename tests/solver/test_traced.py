@@ -91,7 +91,8 @@ def test_a_kernel_that_closes_over_a_tracer():
         return fit_svc(X, y, kernel=lambda A, B: jnp.exp(-gamma * ((A[:, None] - B) ** 2).sum(axis=2))).objective
 
     expected = [fit_svc(X, y, kernel=RBF(gamma), backend="numpy").objective for gamma in (0.5, 2)]
-    np.testing.assert_allclose(jax.vmap(fit)(jnp.array([0.5, 2])), expected, rtol=1e-5)
+    for function in (fit, jax.jit(fit)):
+        np.testing.assert_allclose(jax.vmap(function)(jnp.array([0.5, 2])), expected, rtol=1e-5)
 
 
 def test_wrong_shapes_and_the_numpy_backend_raise_while_tracing():
