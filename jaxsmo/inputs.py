@@ -83,7 +83,10 @@ def choice(name: str, value: Any, allowed: Iterable[str]) -> str:
 
 
 def finite(name: str, array: Array) -> Rule:
-    return Rule(namespace(array).isfinite(array).all(), f"{name} contains NaN or infinity")
+    xp = namespace(array)
+    with np.errstate(all="ignore"):
+        holds = (xp is np and np.isfinite(array.sum())) or xp.isfinite(array).all()  # the sum needs no temporary
+    return Rule(holds, f"{name} contains NaN or infinity")
 
 
 def positive(name: str, value: Array) -> Rule:

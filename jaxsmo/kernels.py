@@ -30,6 +30,10 @@ class Kernel:
     def __call__(self, X: Array, Z: Array) -> Array:
         raise NotImplementedError
 
+    def given_squares(self, X: Array, Z: Array, X_squares: Array, Z_squares: Array) -> Array:
+        """The block, for a caller who already has each row's ‖x‖²."""
+        return self(X, Z)
+
     def centre(self, X: jax.Array, sample: jax.Array) -> jax.Array:
         """The point to subtract from every row, since x·z loses its digits far from the origin.
 
@@ -44,7 +48,7 @@ class Kernel:
         """The kernel with its real numbers in `dtype`, so that they do not widen the result."""
         return jax.tree.map(lambda x: jnp.asarray(x, dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, self)
 
-    def magnitude(self, X: jax.Array) -> jax.Array:
+    def magnitude(self, X: jax.Array, squares: jax.Array) -> jax.Array:
         """For each row, the size of the numbers that are rounded in computing k(x, x)."""
         return jnp.abs(jax.vmap(lambda x: self(x[None], x[None])[0, 0])(X))
 
@@ -70,12 +74,14 @@ class RBF(Kernel):
     local: ClassVar[bool] = True
 
     def __call__(self, X: Array, Z: Array) -> Array:
-        xp = namespace(self, X, Z)
-        half_x, half_z = (X * X).sum(axis=1) / 2, (Z * Z).sum(axis=1) / 2
-        return xp.exp(2 * self.gamma * xp.minimum(X @ Z.T - half_x[:, None] - half_z, 0))
+        return self.given_squares(X, Z, (X * X).sum(axis=1), (Z * Z).sum(axis=1))
 
-    def magnitude(self, X: jax.Array) -> jax.Array:
-        return 1 + 2 * self.gamma * jnp.einsum("ij,ij->i", X, X)
+    def given_squares(self, X: Array, Z: Array, X_squares: Array, Z_squares: Array) -> Array:
+        xp = namespace(self, X, Z)
+        return xp.exp(2 * self.gamma * xp.minimum(X @ Z.T - X_squares[:, None] / 2 - Z_squares / 2, 0))
+
+    def magnitude(self, X: jax.Array, squares: jax.Array) -> jax.Array:
+        return 1 + 2 * self.gamma * squares
 
 
 @register_dataclass
@@ -98,8 +104,8 @@ class Polynomial(Kernel):
             square = xp.where(remaining > 1, square, 1) ** 2  # an unused square must not overflow
         return power
 
-    def magnitude(self, X: jax.Array) -> jax.Array:
-        return self.degree * super().magnitude(X)
+    def magnitude(self, X: jax.Array, squares: jax.Array) -> jax.Array:
+        return self.degree * super().magnitude(X, squares)
 
 
 @register_dataclass

@@ -18,6 +18,10 @@ class Rows(Protocol):
     def shrinks(self) -> bool:
         """Whether `update` is cheaper for fewer targets. If not, every live row must be a target."""
 
+    @property
+    def has_room(self) -> jax.Array | bool:
+        """Whether whole rows are being kept. While they are, shrinking would save nothing."""
+
     def block(self, points: Points, index: jax.Array) -> jax.Array:
         """K[index, index]"""
 

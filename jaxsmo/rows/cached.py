@@ -12,59 +12,57 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsmo.rows.computed import ComputedRows
-from jaxsmo.rows.points import Points
+from jaxsmo.rows.points import Points, Taken
 from jaxsmo.rows.stored import combine_rows
 from jaxsmo.rows.subset import Change, Subset
+
+# Rows added at a time. Fewer would cost as much, since each addition reads all of X.
+BATCH = 128
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CachedRows:
     computed: ComputedRows
-    matrix: jax.Array  # (capacity, n), its columns in the order of `points.live`
+    everyone: Taken
+    matrix: jax.Array  # (capacity, n)
     slot: jax.Array  # (n,) each variable's row of `matrix`, or −1
     used: jax.Array
     shrinks: ClassVar[bool] = True
 
     @staticmethod
-    def empty(computed: ComputedRows, n: int, capacity: int) -> "CachedRows":
-        return CachedRows(computed, jnp.empty((capacity, n), computed.dtype), jnp.full(n, -1, jnp.int32), jnp.int32(0))
+    def empty(computed: ComputedRows, points: Points, capacity: int) -> "CachedRows":
+        n, dtype = len(points.X), computed.dtype
+        everyone = points.take(jnp.arange(n), dtype)
+        return CachedRows(computed, everyone, jnp.empty((capacity, n), dtype), jnp.full(n, -1, jnp.int32), jnp.int32(0))
+
+    @property
+    def has_room(self) -> jax.Array:
+        return self.used + BATCH <= len(self.matrix)
 
     def block(self, points: Points, index: jax.Array) -> jax.Array:
         return self.computed.block(points, index)
 
     def update(self, points: Points, g: jax.Array, targets: Subset, change: Change) -> jax.Array:
-        hits, misses = self._split(change)
-        n = len(g)
-        live = jnp.where(lax.iota(jnp.int32, n) < points.live.size, points.live.index, n)
-        product = jnp.zeros(n).at[live].set(combine_rows(self.matrix, hits), mode="drop")
-        g = targets.subtract(n, g, lambda index: product[index])
-        return self.computed.update(points, g, targets, misses)
+        slots = self.slot[change.rows.index]
+        hits = Change.at(slots, jnp.where(slots >= 0, change.values, 0), len(self.matrix))
+        misses = Change.at(change.rows.index, jnp.where(slots < 0, change.values, 0), len(g))
+        product = combine_rows(self.matrix, hits)
+        return self.computed.update(points, targets.subtract(len(g), g, lambda index: product[index]), targets, misses)
 
     def remember(self, points: Points, change: Change, urgency: jax.Array) -> "CachedRows":
-        """Add the missing rows. A part of a tile would cost as much as a whole, so the most urgent others fill it."""
-        dtype, (width, height) = self.computed.dtype, self.computed.tile
-        capacity, n = self.matrix.shape
+        """Add the missing rows. The most urgent others fill up the last batch."""
         needed = change.dense != 0
         urgency = jnp.where(needed, jnp.inf, urgency)
 
-        def add_rows(cache: CachedRows) -> CachedRows:
-            _, index = lax.top_k(jnp.where(cache.slot < 0, urgency, -jnp.inf), height)
-            left = points.take(index, dtype)
+        def can_add(cache: CachedRows) -> jax.Array:
+            return (needed & (cache.slot < 0)).any() & cache.has_room
 
-            def add_columns(number: jax.Array, matrix: jax.Array) -> jax.Array:
-                start = jnp.minimum(number * width, n - width)
-                right = points.take(lax.dynamic_slice_in_dim(points.live.index, start, width), dtype)
-                return lax.dynamic_update_slice(matrix, points.between(left, right, dtype), (cache.used, start))
+        def add(cache: CachedRows) -> CachedRows:
+            _, index = lax.top_k(jnp.where(cache.slot < 0, urgency, -jnp.inf), BATCH)
+            rows = points.between(cache.everyone.at(index), cache.everyone, self.computed.dtype)
+            matrix = lax.dynamic_update_slice_in_dim(cache.matrix, rows, cache.used, 0)
+            slot = cache.slot.at[index].set(cache.used + lax.iota(jnp.int32, BATCH))
+            return CachedRows(self.computed, cache.everyone, matrix, slot, cache.used + BATCH)
 
-            matrix = lax.fori_loop(jnp.int32(0), (points.live.size + width - 1) // width, add_columns, cache.matrix)
-            slot = cache.slot.at[index].set(cache.used + lax.iota(jnp.int32, height))
-            return CachedRows(self.computed, matrix, slot, cache.used + height)
-
-        return lax.while_loop(lambda cache: (needed & (cache.slot < 0)).any() & (cache.used < capacity), add_rows, self)
-
-    def _split(self, change: Change) -> tuple[Change, Change]:
-        """The cached part, by slot, and the rest, by variable."""
-        slots = self.slot[change.rows.index]
-        hits = Change.at(slots, jnp.where(slots >= 0, change.values, 0), len(self.matrix))
-        return hits, Change.at(change.rows.index, jnp.where(slots < 0, change.values, 0), len(self.slot))
+        return lax.while_loop(can_add, add, self)

@@ -16,16 +16,17 @@ from jaxsmo.rows.subset import Change, Subset
 class ComputedRows:
     dtype: str
     tile: tuple[int, int]  # targets × changed variables
+    has_room: ClassVar[bool] = False
     shrinks: ClassVar[bool] = True
 
     def block(self, points: Points, index: jax.Array) -> jax.Array:
-        return points.block(index, index, self.dtype)
+        return points.block(index, self.dtype)
 
     def update(self, points: Points, g: jax.Array, targets: Subset, change: Change) -> jax.Array:
         targets = Subset(targets.index, targets.size * (change.rows.size > 0))
         if isinstance(points.kernel, Linear):
             w = self.weights(points, change)
-            return targets.subtract(self.tile[0], g, lambda index: points.take(index, jnp.float64) @ w)
+            return targets.subtract(self.tile[0], g, lambda index: points.take(index, jnp.float64).X @ w)
 
         def product(index: jax.Array) -> jax.Array:
             left = points.take(index, self.dtype)
@@ -45,6 +46,6 @@ class ComputedRows:
         """Σ changeᵢ xᵢ over the centred rows, which is all that a linear kernel needs of them."""
 
         def add(total: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
-            return total + values @ points.take(rows, jnp.float64)
+            return total + values @ points.take(rows, jnp.float64).X
 
         return change.fold(self.tile[1], add, jnp.zeros_like(points.centre))

@@ -32,6 +32,7 @@ class StoredRows:
     matrix: jax.Array
     # Update by one dense product, which fits that run side by side can share.
     dense: bool = field(metadata={"static": True})
+    has_room: ClassVar[bool] = True
     shrinks: ClassVar[bool] = False
 
     @staticmethod
@@ -42,7 +43,7 @@ class StoredRows:
 
         def fill(number: jax.Array, matrix: jax.Array) -> jax.Array:
             start = jnp.minimum(number * strip, n - strip)
-            values = points.between(lax.dynamic_slice_in_dim(everyone, start, strip), everyone, dtype)
+            values = points.between(everyone.at(start + lax.iota(jnp.int32, strip)), everyone, dtype)
             return lax.dynamic_update_slice_in_dim(matrix, values, start, 0)
 
         matrix = lax.fori_loop(jnp.int32(0), jnp.int32(-(-n // strip)), fill, jnp.empty((n, n), dtype))

@@ -14,7 +14,7 @@ from jaxsmo.status import GAP_SLACK, Status
 
 # A row is left alone only if it is further from setting the gap than this many times the error expected in g,
 # and than this many times the largest error found in the rows that were recomputed.
-EXPECTED_ERROR_FACTOR = 16
+EXPECTED_ERROR_FACTOR = 10
 FOUND_ERROR_FACTOR = 4
 # Each run starts from corrected errors and moves less than the last, so rounding disturbs it less.
 RUNS_A_PRECISION = 3

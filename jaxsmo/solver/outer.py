@@ -39,7 +39,7 @@ def pose(plan: Plan, points: Points, task: Task) -> tuple[Problem, Progress]:
     dual, a, tol = jax.tree.map(lambda x: x.astype(jnp.float64), task[:3])
     max_steps = task.max_steps.astype(jnp.int64)
     error = points.float32_error() if plan.dtype == "float32" else jnp.float64(0)
-    problem = Problem(points, dual, tol, max_steps, points.magnitude(dual.live), error)
+    problem = Problem(points, dual, tol, max_steps, points.rounded_sizes(dual.live), error)
     zero, yes = jnp.int64(0), jnp.bool(True)
     return problem, Progress(a, jnp.zeros_like(a), dual.y, jnp.float64(jnp.inf), jnp.float64(0), zero, zero, yes, yes)
 
@@ -50,8 +50,8 @@ def own_rows(plan: Plan, problem: Problem) -> Rows:
     if len(points.X) <= plan.working_set:
         return StoredRows.of(points, problem.dual.live, plan.dtype, dense=True)
     computed = ComputedRows(plan.dtype, plan.tile)
-    capacity = plan.cache_rows(points.kernel, *points.X.shape)
-    return CachedRows.empty(computed, len(points.X), capacity) if capacity else computed
+    capacity = plan.cache_rows(*points.X.shape)
+    return CachedRows.empty(computed, points, capacity) if capacity else computed
 
 
 def resume(plan: Plan, problem: Problem, rows: Rows, progress: Progress) -> State:

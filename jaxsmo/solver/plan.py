@@ -37,18 +37,21 @@ class Plan(NamedTuple):
     dtype: str  # of kernel values and of the inner loop; outside it, a and g are float64
     result_dtype: str
     working_set: int
-    tile: tuple[int, int]
+    tile: tuple[int, int]  # rows to update × changed variables, in one block of kernel values
+    cached: bool
 
     @staticmethod
-    def of(options: Options, n: int, on_cpu: bool) -> "Plan":
+    def of(options: Options, kernel: Kernel, n: int, features: int, on_cpu: bool) -> "Plan":
         inner_loop = _choose_inner_loop(options.inner_loop, on_cpu)
         memory = default_memory(on_cpu) if options.memory is None else int(options.memory * MB)
+        cached = inner_loop == "cpu" and features >= CACHE_MIN_FEATURES and not isinstance(kernel, Linear | Precomputed)
         if inner_loop == "cpu":
-            working_set, tile = min(n, E("Q", 1024)), (E("TR", 1024), E("TC", 256))
+            # A working set's block is computed afresh each round, so on wide data a smaller one pays.
+            working_set, tile = min(n, 512 if cached and n > 2048 else E("Q", 1024)), (E("TR", 1024), E("TC", 256))
         else:
             working_set, tile = min(-(-n // 128) * 128, E("GQ", 1024)), (E("GR", 16384), E("GC", 1024))
         dtype = "float64" if options.x64 or (inner_loop == "cpu" and n <= FLOAT64_MAX_ROWS) else "float32"
-        return Plan(options.selection, inner_loop, memory, dtype, options.result_dtype, working_set, tile)
+        return Plan(options.selection, inner_loop, memory, dtype, options.result_dtype, working_set, tile, cached)
 
     @property
     def dtypes(self) -> tuple[str, ...]:
@@ -76,12 +79,10 @@ class Plan(NamedTuple):
         """What a fit needs beside a stored matrix: two copies of its block, and its vectors."""
         return 2 * self.working_set**2 * self.itemsize + 256 * n
 
-    def cache_rows(self, kernel: Kernel, n: int, features: int) -> int:
-        """How many rows to cache: whole tiles, within the budget, and no more than are likely to be used."""
-        cheap = features < CACHE_MIN_FEATURES or isinstance(kernel, Linear | Precomputed)
-        if cheap or self.inner_loop != "cpu" or n <= self.working_set:
-            return 0
-        return min(self.memory // (n * self.itemsize), n // E("CS", 4)) // self.tile[1] * self.tile[1]
+    def cache_rows(self, n: int, features: int) -> int:
+        """How many rows to cache: within the budget, and no more than are likely to be support vectors."""
+        capacity = min(self.memory // (n * self.itemsize) - features, n // 4)  # the cache holds a copy of X too
+        return capacity if self.cached and capacity >= self.working_set else 0
 
 
 def _choose_inner_loop(asked: str, on_cpu: bool) -> str:

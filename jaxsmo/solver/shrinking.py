@@ -37,7 +37,8 @@ def regroup(plan: Plan, problem: Problem, rows: Rows, state: State) -> State:
     price = asleep * (state.a != state.base_a).sum()
     solved = ~state.can_improve(problem)
     waking = (asleep > 0) & (solved | (state.work > PATIENCE * price))
-    return _shrink(plan, problem, state._replace(waking=waking, running=waking | ~solved))
+    state = state._replace(waking=waking, running=waking | ~solved, active=state.watched)
+    return _shrink(plan, problem, state, wanted=jnp.logical_not(rows.has_room))
 
 
 def _catch_up(problem: Problem, rows: Rows, state: State) -> State:
@@ -47,7 +48,7 @@ def _catch_up(problem: Problem, rows: Rows, state: State) -> State:
     behind = watched & ~jnp.where(state.waking, state.watched, state.active)
     targets = Subset.where(behind)
     since = jnp.where(state.waking, state.base_a, state.epoch_a)
-    change = Change.of(a - since)
+    change = Change.of(jnp.where(behind.any(), a - since, 0))
     g = rows.update(problem.points, jnp.where(state.waking & behind, state.base_g, state.g), targets, change)
 
     top, bottom = extremes(dual, a, g, watched)
@@ -64,7 +65,7 @@ def _catch_up(problem: Problem, rows: Rows, state: State) -> State:
     )
 
 
-def _shrink(plan: Plan, problem: Problem, state: State) -> State:
+def _shrink(plan: Plan, problem: Problem, state: State, wanted: jax.Array) -> State:
     dual, a, g = problem.dual, state.a, state.g
     error = bias(dual, a, g, state.watched) - g
     slack = jnp.minimum(jnp.where(a < dual.hi, error, jnp.inf), jnp.where(a > dual.lo, -error, jnp.inf))
@@ -76,10 +77,10 @@ def _shrink(plan: Plan, problem: Problem, state: State) -> State:
     share = SAMPLE_SETS * plan.working_set / problem.points.live.size
     sample = dual.live & (jnp.arange(len(a)) * GOLDEN_RATIO % 1 < share)
     sample_top, sample_bottom = extremes(dual, a, g, sample)  # it may have missed a rare class
-    sampling = (a == 0).all() & (share < 0.5) & (sample_top - sample_bottom > SAMPLE_REDUCTION * gap) & ~stay
+    sampling = (a == 0).all() & (share < 0.5) & (sample_top - sample_bottom > SAMPLE_REDUCTION * gap) & ~stay & wanted
     return state._replace(
-        active=state.watched & jnp.where(sampling, sample, slack <= 0),
-        watched=state.watched & jnp.where(sampling, sample, (slack <= WATCH_MARGIN * gap) | stay),
+        active=state.watched & jnp.where(sampling, sample, (slack <= 0) | ~wanted),
+        watched=state.watched & jnp.where(sampling, sample, (slack <= WATCH_MARGIN * gap) | stay | ~wanted),
         epoch_goal=jnp.where(stay, jnp.inf, jnp.where(sampling, SAMPLE_REDUCTION, REDUCTION) * gap),
         work=jnp.where(sampling, jnp.inf, state.work),
     )

@@ -15,7 +15,7 @@ class Problem(NamedTuple):
     dual: Dual
     tol: jax.Array
     max_steps: jax.Array
-    magnitude: jax.Array  # (n,) see `Points.magnitude`
+    magnitude: jax.Array  # (n,) see `Points.rounded_sizes`
     float32_error: jax.Array
 
     def noise(self, change: jax.Array, dtype: str, rows: jax.Array | slice = slice(None)) -> jax.Array:

@@ -24,7 +24,7 @@ def solve_traced(options: Options, kernel: Kernel, X: jax.Array, task: outer.Tas
     shared, tasks = (kernel, X), jax.tree.map(lambda x: x[None, None], task)
 
     def on(on_cpu: bool) -> Solution:
-        solve = partial(_solve_groups, Plan.of(options, len(X), on_cpu))
+        solve = partial(_solve_groups, Plan.of(options, kernel, *X.shape, on_cpu=on_cpu))
         if kernel.closes_over_tracer(X):  # which a batching rule cannot see
             return batching.in_turn(lambda: solve(shared, False, tasks))
         return batching.with_batching_rule(solve, False)(shared, tasks)

@@ -7,15 +7,16 @@ import pytest
 
 from jaxsmo import RBF
 from jaxsmo.rows import CachedRows, Change, ComputedRows, Points, StoredRows, Subset
+from jaxsmo.rows.cached import BATCH
 from tests.oracle import noisy, rbf
 
-N = 75  # not a whole number of tiles
+N = 4 * BATCH + 11  # not a whole number of tiles
 LIVE = np.arange(N) % 7 != 0
 COMPUTED = ComputedRows("float64", (16, 8))
 SOURCES = {
     "computed": lambda points: COMPUTED,
-    "cached": lambda points: CachedRows.empty(COMPUTED, N, 64),
-    "cache too small": lambda points: CachedRows.empty(COMPUTED, N, 8),
+    "cached": lambda points: CachedRows.empty(COMPUTED, points, 5 * BATCH),
+    "cache too small": lambda points: CachedRows.empty(COMPUTED, points, BATCH),
     "stored": lambda points: StoredRows.of(points, LIVE, "float64", dense=False),
     "stored, dense": lambda points: StoredRows.of(points, LIVE, "float64", dense=True),
 }

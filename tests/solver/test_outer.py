@@ -41,7 +41,7 @@ def test_starting_from_a_sample(order):
     assert_optimal(fit_svc(X, y, 3, kernel=RBF(1.0)), rbf(X, X, 1), y, 3)
 
 
-@pytest.mark.parametrize("memory", [None, 4], ids=["roomy", "full"])
+@pytest.mark.parametrize("memory", [None, 11], ids=["roomy", "full"])
 def test_wide_data_with_the_cache(memory):
     X, y = noisy(3000, 5, noise=0.1)
     X = X @ np.random.RandomState(1).randn(5, 400) / 20
@@ -49,11 +49,11 @@ def test_wide_data_with_the_cache(memory):
     assert_optimal(model, rbf(X, X, 0.3), y, 10)
 
 
-@pytest.mark.parametrize(("n", "memory"), [(3072, 4), (20_000, 100), (200_000, 1024), (10**6, 1)])
+@pytest.mark.parametrize(("n", "memory"), [(3072, 20), (20_000, 200), (200_000, 2048), (10**6, 1)])
 def test_the_cache_keeps_to_the_budget(n, memory):
-    plan = Plan.of(Options("max_delta", "cpu", memory, False, "float64"), n, on_cpu=True)
-    rows = plan.cache_rows(RBF(1.0), n, 784)
-    assert rows * n * 4 <= memory * MB
+    plan = Plan.of(Options("max_delta", "cpu", memory, False, "float64"), RBF(), n, 784, on_cpu=True)
+    rows = plan.cache_rows(n, 784)
+    assert rows == 0 or (rows + 784) * n * 4 <= memory * MB
     assert rows > 0 or memory == 1
 
 
