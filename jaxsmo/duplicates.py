@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsmo.arrays import Array
 from jaxsmo.dual import Dual
 
 # Rows compared at a time, to bound the memory that comparing takes.
@@ -28,7 +29,7 @@ class Duplicates(NamedTuple):
             first[rows[differ]] = rows[differ]
         return Duplicates(first)
 
-    def total(self, values: np.ndarray) -> np.ndarray:
+    def total(self, values: Array) -> np.ndarray:
         """Each group's sum at its first row, and 0 at the others."""
         return np.bincount(self.first, values, len(self.first))
 

@@ -86,7 +86,7 @@ def _options(selection: str, inner_loop: str, memory: float | None, traced: bool
         budget = inputs.as_scalar("memory", memory, traced=False)
         inputs.require([inputs.positive("memory", budget), inputs.finite("memory", budget)])
         memory = float(budget)
-    x64 = jax.config.jax_enable_x64
+    x64 = jnp.result_type(float) == jnp.float64
     return Options(
         selection=inputs.choice("selection", selection, SELECTIONS),
         inner_loop=inputs.choice("inner_loop", inner_loop, INNER_LOOPS),

@@ -19,6 +19,7 @@ DEGREE_BITS = 7
 MAX_DEGREE = 2**DEGREE_BITS - 1
 
 
+@dataclass(frozen=True)
 class Kernel:
     """`kernel(X, Z)` is the (len(X), len(Z)) block, in NumPy for NumPy arrays."""
 

@@ -86,7 +86,7 @@ def _expand(kernel: Kernel, rows: Array, coef: Array, X: jax.Array) -> jax.Array
     rows, coef, kernel = jnp.asarray(rows, X.dtype), jnp.asarray(coef, X.dtype), kernel.astype(X.dtype)
     support, size = Subset.where(coef != 0), min(TILE[1], len(coef))
     positions = jnp.arange(-(-len(coef) // size) * size).reshape(-1, size)
-    tiles = support.index[jnp.minimum(positions, support.size - 1)], positions < support.size
+    tiles = support.members[jnp.minimum(positions, support.size - 1)], positions < support.size
     centre = kernel.centre(lax.stop_gradient(rows), support.sample())
 
     def decide(queries: jax.Array) -> jax.Array:

@@ -13,6 +13,7 @@ from jaxsmo.kernels import Kernel, Linear, Precomputed
 from jaxsmo.status import GAP_SLACK, Status
 
 ROW_CACHE_MB = 256
+ROUNDING = 1e-14
 
 
 class Problem:
@@ -71,7 +72,8 @@ class Problem:
         # Without curvature there is no top inside the segment, and the better end wins.
         new_j = min(max(alpha[j] + slope / eta, L), H) if eta > 0 else max(alpha[j], L, H, key=gain)
         new_i = 0.0 if new_j == empties_i else C[i] if new_j == fills_i else alpha[i] + s * (alpha[j] - new_j)
-        return _onto_bound(new_i, alpha[i], C[i]), _onto_bound(new_j, alpha[j], C[j])
+        rounding = ROUNDING * max(alpha[i], alpha[j], new_i, new_j)
+        return _onto_bound(new_i, C[i], rounding), _onto_bound(new_j, C[j], rounding)
 
     def solution(self, alpha: np.ndarray, tol: float, steps: int, out_of_steps: bool) -> Solution:
         E = self.errors(alpha)
@@ -93,7 +95,8 @@ class Problem:
         return Solution(a, b, objective, gap, np.int32(steps), np.int32(status), w)
 
 
-def _onto_bound(new: float, old: float, C: float) -> float:
-    """A step that misses a bound by no more than its own rounding ends on it."""
-    rounding = 1e-13 * abs(new - old)
-    return 0.0 if new <= rounding else C if new >= C - rounding else new
+def _onto_bound(alpha: float, C: float, rounding: float) -> float:
+    """A variable that misses a bound by mere rounding would count as free, and would set b."""
+    if min(alpha, C - alpha) > rounding:
+        return alpha
+    return 0.0 if alpha < C - alpha else C

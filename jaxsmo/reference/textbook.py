@@ -43,7 +43,7 @@ def simplified_smo(
             before = smo.steps
             for i in range(smo.n):
                 if smo.violates(i):
-                    smo.take_step(i, (i + smo.random.integers(1, smo.n)) % smo.n)
+                    smo.take_step(i, (i + int(smo.random.integers(1, smo.n))) % smo.n)
             idle_passes = idle_passes + 1 if smo.steps == before else 0
             if idle_passes == max_passes and smo.step_worst_pair():
                 idle_passes = 0

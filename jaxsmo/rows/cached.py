@@ -44,9 +44,9 @@ class CachedRows:
         return self.computed.block(points, index)
 
     def update(self, points: Points, g: jax.Array, targets: Subset, change: Change) -> jax.Array:
-        slots = self.slot[change.rows.index]
+        slots = self.slot[change.rows.members]
         hits = Change.at(slots, jnp.where(slots >= 0, change.values, 0), len(self.matrix))
-        misses = Change.at(change.rows.index, jnp.where(slots < 0, change.values, 0), len(g))
+        misses = Change.at(change.rows.members, jnp.where(slots < 0, change.values, 0), len(g))
         product = combine_rows(self.matrix, hits)
         return self.computed.update(points, targets.subtract(len(g), g, lambda index: product[index]), targets, misses)
 

@@ -23,7 +23,7 @@ class ComputedRows:
         return points.block(index, self.dtype)
 
     def update(self, points: Points, g: jax.Array, targets: Subset, change: Change) -> jax.Array:
-        targets = Subset(targets.index, targets.size * (change.rows.size > 0))
+        targets = Subset(targets.members, targets.size * (change.rows.size > 0))
         if isinstance(points.kernel, Linear):
             w = self.weights(points, change)
             return targets.subtract(self.tile[0], g, lambda index: points.take(index, jnp.float64).X @ w)

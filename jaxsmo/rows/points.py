@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxsmo.arrays import Array
 from jaxsmo.kernels import Kernel, Precomputed
 from jaxsmo.rows.subset import Subset
 
@@ -15,7 +16,7 @@ STRIP = 1024
 class Taken(NamedTuple):
     """Some rows, ready for the kernel."""
 
-    index: jax.Array
+    members: jax.Array
     X: jax.Array
     squares: jax.Array
 
@@ -25,7 +26,7 @@ class Taken(NamedTuple):
 
 class Points(NamedTuple):
     kernel: Kernel
-    X: jax.Array
+    X: Array
     live: Subset
     centre: jax.Array  # subtracted in float64, before any rounding to float32
     squares: jax.Array  # (n,) ‖x − centre‖²
@@ -39,7 +40,7 @@ class Points(NamedTuple):
         centre = kernel.centre(X, rows.sample()).astype(jnp.float64)
 
         def measure(sizes: jax.Array, positions: jax.Array, _real: jax.Array) -> jax.Array:
-            index = rows.index[positions]
+            index = rows.members[positions]
             centred = X[index] - centre
             squares = (centred * centred).sum(axis=1)
             return sizes.at[:, index].set(jnp.stack([squares, kernel.magnitude(centred, squares)]))
@@ -52,7 +53,7 @@ class Points(NamedTuple):
 
     def between(self, left: Taken, right: Taken, dtype: Any) -> jax.Array:
         if isinstance(self.kernel, Precomputed):
-            return self.X[left.index[:, None], right.index].astype(dtype)
+            return self.X[left.members[:, None], right.members].astype(dtype)
         return self.kernel.astype(dtype).given_squares(left.X, right.X, left.squares, right.squares)
 
     def block(self, index: jax.Array, dtype: Any) -> jax.Array:

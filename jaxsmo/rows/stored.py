@@ -21,7 +21,9 @@ def combine_rows(matrix: jax.Array, change: Change) -> jax.Array:
     def add(total: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
         # Written out, so that it fuses into one pass that copies no row.
         scaled = values.astype(matrix.dtype)
-        return total + sum(scaled[k] * lax.dynamic_index_in_dim(matrix, rows[k], keepdims=False) for k in range(len(rows)))
+        return total + sum(
+            scaled[k] * lax.dynamic_index_in_dim(matrix, rows[k], keepdims=False) for k in range(len(rows))
+        )
 
     return change.fold(ROWS_A_PASS, add, jnp.zeros(matrix.shape[1]))
 
@@ -39,7 +41,7 @@ class StoredRows:
     def of(points: Points, live: jax.Array, dtype: str, dense: bool) -> "StoredRows":
         n = len(points.X)
         # A removed row may hold anything, and infinity times its zero coefficient is not zero.
-        strip, everyone = min(n, STRIP), points.take(jnp.where(live, jnp.arange(n), points.live.index[0]), dtype)
+        strip, everyone = min(n, STRIP), points.take(jnp.where(live, jnp.arange(n), points.live.members[0]), dtype)
 
         def fill(number: jax.Array, matrix: jax.Array) -> jax.Array:
             start = jnp.minimum(number * strip, n - strip)

@@ -15,7 +15,7 @@ SAMPLE = 31
 
 
 class Subset(NamedTuple):
-    index: jax.Array  # the first `size` places are the members
+    members: jax.Array  # only the first `size` count
     size: jax.Array
 
     @staticmethod
@@ -29,14 +29,14 @@ class Subset(NamedTuple):
 
     def sample(self) -> jax.Array:
         """A few members, evenly spaced."""
-        return self.index[(np.arange(SAMPLE) / SAMPLE * self.size).astype(jnp.int32)]
+        return self.members[(np.arange(SAMPLE) / SAMPLE * self.size).astype(jnp.int32)]
 
     def fold(self, tile: int, add: Callable[[Carry, jax.Array, jax.Array], Carry], start: Carry) -> Carry:
-        """Call `add(carry, positions, real)` on each tile of positions in `index`, as many as `size` needs.
+        """Call `add(carry, positions, real)` on each tile of positions in `members`, as many as `size` needs.
 
         The last tile is filled with repeats, which are safe to read and are not `real`.
         """
-        tile = min(tile, len(self.index))
+        tile = min(tile, len(self.members))
 
         def body(number: jax.Array, carry: Carry) -> Carry:
             positions = number * tile + lax.iota(jnp.int32, tile)
@@ -48,7 +48,7 @@ class Subset(NamedTuple):
         """`vector`, less `amount(members)` at the members, a tile at a time."""
 
         def add(vector: jax.Array, positions: jax.Array, real: jax.Array) -> jax.Array:
-            index = self.index[positions]
+            index = self.members[positions]
             return vector.at[jnp.where(real, index, len(vector))].subtract(amount(index), mode="drop")
 
         return self.fold(tile, add, vector)
@@ -58,24 +58,24 @@ class Change(NamedTuple):
     """A change in the dual variables, in sparse and in dense form. XLA drops the one that is not used."""
 
     rows: Subset
-    values: jax.Array  # lined up with `rows.index`, and 0 beyond its members
+    values: jax.Array  # lined up with `rows.members`, and 0 beyond its members
     dense: jax.Array
 
     @staticmethod
     def of(dense: jax.Array) -> "Change":
         moved = Subset.where(dense != 0)
-        return Change(moved, jnp.where(jnp.arange(len(dense)) < moved.size, dense[moved.index], 0), dense)
+        return Change(moved, jnp.where(jnp.arange(len(dense)) < moved.size, dense[moved.members], 0), dense)
 
     @staticmethod
     def at(rows: jax.Array, values: jax.Array, n: int) -> "Change":
         """From one value for each of a few rows."""
         moved, nonzero, _ = Change.of(values)
-        return Change(Subset(rows[moved.index], moved.size), nonzero, jnp.zeros(n).at[rows].add(values))
+        return Change(Subset(rows[moved.members], moved.size), nonzero, jnp.zeros(n).at[rows].add(values))
 
     def fold(self, tile: int, add: Callable[[Carry, jax.Array, jax.Array], Carry], start: Carry) -> Carry:
         """Call `add(carry, rows, values)` on each tile. The last is filled with zero values."""
 
         def add_tile(carry: Carry, positions: jax.Array, real: jax.Array) -> Carry:
-            return add(carry, self.rows.index[positions], jnp.where(real, self.values[positions], 0))
+            return add(carry, self.rows.members[positions], jnp.where(real, self.values[positions], 0))
 
         return self.rows.fold(tile, add_tile, start)

@@ -19,7 +19,7 @@ Carry = TypeVar("Carry")
 
 def solve_from_host(options: Options, kernel: Kernel, X: Any, task: outer.Task, device: jax.Device) -> Solution:
     """Solve with NumPy arrays in and out."""
-    plan = Plan.of(options, kernel, *X.shape, on_cpu=device.platform == "cpu")
+    plan = Plan.of(options, kernel, X.shape, on_cpu=device.platform == "cpu")
     if plan.inner_loop == "pallas" and device.platform != "gpu":
         raise ValueError(f'inner_loop="pallas" needs an NVIDIA GPU, but this fit is on {device}')
     with full_precision(), jax.default_device(device):

@@ -41,7 +41,9 @@ class RegisterBlock:
 def solve(
     K: jax.Array, dual: Dual, tol: jax.Array, max_steps: jax.Array, select: pair.Selection
 ) -> tuple[jax.Array, jax.Array]:
-    def body(K: Any, g: Any, lo: Any, hi: Any, diagonal: Any, index: Any, tol: Any, limit: Any, a: Any, steps: Any) -> None:
+    def body(
+        K: Any, g: Any, lo: Any, hi: Any, diagonal: Any, index: Any, tol: Any, limit: Any, a: Any, steps: Any
+    ) -> None:
         block = RegisterBlock(K, lo, hi, diagonal, index)
         a[...], steps[0] = inner.iterate(block, block.load(g), tol[0], limit[0], select)
 

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxsmo.arrays import Array
 from jaxsmo.dual import Dual
-from jaxsmo.rows import CachedRows, ComputedRows, Change, Points, Rows, StoredRows, Subset
+from jaxsmo.rows import CachedRows, Change, ComputedRows, Points, Rows, StoredRows, Subset
 from jaxsmo.solver import rounds, shrinking
 from jaxsmo.solver.check import check
 from jaxsmo.solver.plan import Plan
@@ -25,9 +26,9 @@ class Task(NamedTuple):
     """What a fit has of its own, beside the kernel and the rows, which a batch may share."""
 
     dual: Dual
-    a: jax.Array  # a feasible start
-    tol: jax.Array
-    max_steps: jax.Array
+    a: Array  # a feasible start
+    tol: Array
+    max_steps: Array
 
 
 class Driver(NamedTuple):

@@ -18,7 +18,10 @@ class Block(Protocol):
     lo: jax.Array
     hi: jax.Array
     diagonal: jax.Array
-    index: jax.Array  # 0, 1, 2, ...
+
+    @property
+    def index(self) -> jax.Array:
+        """0, 1, 2, ..."""
 
     def row(self, i: jax.Array) -> jax.Array:
         """K[i]"""

@@ -1,5 +1,6 @@
 """The settings that decide shapes and code paths, for each kind of device."""
 
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,8 +8,8 @@ import jax
 
 from jaxsmo.kernels import Kernel, Linear, Precomputed
 from jaxsmo.solver import inner
-import os
-E = lambda k, v: int(os.environ.get(k, v))
+
+E = lambda k, v: int(os.environ.get(k, str(v)))
 INNER_LOOPS = ("auto", "cpu", "portable", "pallas")
 MB = 2**20
 CPU_MEMORY = 1024 * MB
@@ -17,7 +18,7 @@ UNSEEN_DEVICE_MEMORY = 4096 * MB  # when compiling for an accelerator that this 
 # Up to this many rows, float32 would save a CPU less time than it takes to compile.
 FLOAT64_MAX_ROWS = 512
 # Below this many features, a CPU computes a row about as fast as it first writes and then reads one.
-CACHE_MIN_FEATURES = E("CF", 400)
+CACHE_MIN_FEATURES = 400
 
 
 class Options(NamedTuple):
@@ -41,13 +42,14 @@ class Plan(NamedTuple):
     cached: bool
 
     @staticmethod
-    def of(options: Options, kernel: Kernel, n: int, features: int, on_cpu: bool) -> "Plan":
+    def of(options: Options, kernel: Kernel, shape: tuple[int, ...], on_cpu: bool) -> "Plan":
+        n, features = shape
         inner_loop = _choose_inner_loop(options.inner_loop, on_cpu)
         memory = default_memory(on_cpu) if options.memory is None else int(options.memory * MB)
         cached = inner_loop == "cpu" and features >= CACHE_MIN_FEATURES and not isinstance(kernel, Linear | Precomputed)
         if inner_loop == "cpu":
             # A working set's block is computed afresh each round, so on wide data a smaller one pays.
-            working_set, tile = min(n, 512 if cached and n > 2048 else E("Q", 1024)), (E("TR", 1024), E("TC", 256))
+            working_set, tile = min(n, 512 if cached and n > 2048 else 1024), (1024, 256)
         else:
             working_set, tile = min(-(-n // 128) * 128, E("GQ", 1024)), (E("GR", 16384), E("GC", 1024))
         dtype = "float64" if options.x64 or (inner_loop == "cpu" and n <= FLOAT64_MAX_ROWS) else "float32"

@@ -15,6 +15,7 @@ REDUCTION = 0.15
 # The same when no row waits. Much below it, the inner loop's keys could not tell the violators apart.
 WHOLE_REDUCTION = 0.01
 STEPS_A_VARIABLE = 64
+ROUNDING_ULPS = 8
 
 
 def play(plan: Plan, problem: Problem, rows: Rows, active: Subset, state: State) -> tuple[Rows, State]:
@@ -61,18 +62,23 @@ def _solve(
     shifted = Dual(*(vector.astype(K.dtype) for vector in (g, lo - a, hi - a)))
     select = pair.SELECTIONS[plan.selection]
     change, steps = plan.inner_solver(K, shifted, tol.astype(K.dtype), max_steps.astype(jnp.int32), select)
-    moved = jnp.where(change == shifted.hi, hi, jnp.where(change == shifted.lo, lo, jnp.clip(a + change, lo, hi)))
     overflowed = ~jnp.isfinite(change).all() & (K.dtype == jnp.float32)  # float64 may yet manage
-    moved = jnp.where((change == 0) | overflowed, a, moved)
-    return _restore_sum(a, moved, lo, hi), steps
+    change = jnp.where(overflowed, 0, change)
+
+    # A variable that misses a bound by mere rounding would count as free, and would set b.
+    largest = jnp.abs(change).max().astype(a.dtype)
+    to_lo, to_hi = a + change - lo, hi - a - change
+    near = jnp.minimum(to_lo, to_hi) <= ROUNDING_ULPS * float(jnp.finfo(K.dtype).eps) * jnp.minimum(largest, hi - lo)
+    moved = jnp.where(change == 0, a, jnp.where(near, jnp.where(to_lo < to_hi, lo, hi), a + change))
+    return _restore_sum(a, moved, lo, hi, largest), steps
 
 
-def _restore_sum(before: jax.Array, a: jax.Array, lo: jax.Array, hi: jax.Array) -> jax.Array:
+def _restore_sum(before: jax.Array, a: jax.Array, lo: jax.Array, hi: jax.Array, largest: jax.Array) -> jax.Array:
     """Take what rounding added to Σa from one variable that moved: a free one, if there is any."""
     excess = (a - before).sum()
     margin = jnp.minimum(a - lo, hi - a)
     able = (a != before) & (lo <= a - excess) & (a - excess <= hi)
     # Float64's own rounding is no reason to take a variable off its bound.
-    able &= (margin > 0) | (jnp.abs(excess) > 1e-13 * jnp.abs(a - before).max())
+    able &= (margin > 0) | (jnp.abs(excess) > 1e-13 * largest)
     chosen = lax.argmax(jnp.where(able, margin, -1).astype(jnp.float32), 0, jnp.int32)
     return jnp.where(able & (lax.iota(jnp.int32, len(a)) == chosen), a - excess, a)

@@ -90,7 +90,9 @@ class State(NamedTuple):
 
 def extremes(dual: Dual, a: jax.Array, g: jax.Array, among: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The largest g whose variable can rise, and the smallest whose variable can fall."""
-    top, bottom = keys.maxima(jnp.where(among & (a < dual.hi), g, -jnp.inf), jnp.where(among & (a > dual.lo), -g, -jnp.inf))
+    top, bottom = keys.maxima(
+        jnp.where(among & (a < dual.hi), g, -jnp.inf), jnp.where(among & (a > dual.lo), -g, -jnp.inf)
+    )
     return top, -bottom
 
 

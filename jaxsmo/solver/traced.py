@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ def solve_traced(options: Options, kernel: Kernel, X: jax.Array, task: outer.Tas
     shared, tasks = (kernel, X), jax.tree.map(lambda x: x[None, None], task)
 
     def on(on_cpu: bool) -> Solution:
-        solve = partial(_solve_groups, Plan.of(options, kernel, *X.shape, on_cpu=on_cpu))
+        solve = partial(_solve_groups, Plan.of(options, kernel, X.shape, on_cpu))
         if kernel.closes_over_tracer(X):  # which a batching rule cannot see
             return batching.in_turn(lambda: solve(shared, False, tasks))
         return batching.with_batching_rule(solve, False)(shared, tasks)
@@ -52,7 +52,7 @@ def _solve_members(plan: Plan, kernel: Kernel, X: jax.Array, tasks: outer.Task, 
 
     def pose(task: outer.Task) -> tuple[Problem, Progress]:
         problem, progress = outer.pose(plan, points, task)
-        return problem._replace(points=None), progress  # or each member would get a copy
+        return problem._replace(points=cast(Points, None)), progress  # or each member would get a copy
 
     problems, progress = jax.vmap(pose)(tasks)
 

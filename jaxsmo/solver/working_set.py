@@ -39,6 +39,8 @@ def _nearly_largest(count: int, values: jax.Array, allowed: jax.Array) -> jax.Ar
     depth = -(-n // buckets)
     values = jnp.pad(jnp.where(allowed, values, -jnp.inf), ((0, 0), (0, depth * buckets - n)), constant_values=-jnp.inf)
     dealt = values.reshape(rows, depth, buckets)
-    level = keys.place(keys.pack(dealt, True, lax.broadcasted_iota(jnp.int32, dealt.shape, 1), depth).max(axis=1), depth)
+    level = keys.place(
+        keys.pack(dealt, True, lax.broadcasted_iota(jnp.int32, dealt.shape, 1), depth).max(axis=1), depth
+    )
     best, bucket = lax.top_k(dealt.max(axis=1), count)
     return jnp.where(best > -jnp.inf, jnp.take_along_axis(level, bucket, axis=1) * buckets + bucket, n)

@@ -23,7 +23,11 @@ both_textbook = pytest.mark.parametrize("fit", TEXTBOOK.values(), ids=TEXTBOOK)
 @every_algorithm
 @pytest.mark.parametrize(
     ("C", "width", "support", "errors", "b", "dual"),
-    [(3, 0.5, 18, (0, 6), -1.27547, 20.513), (3, 1.3, 33, (1, 10), None, 62.203), (200, 1.3, 7, (0, 5), -11.0683, 264.330)],
+    [
+        (3, 0.5, 18, (0, 6), -1.27547, 20.513),
+        (3, 1.3, 33, (1, 10), None, 62.203),
+        (200, 1.3, 7, (0, 5), -11.0683, 264.330),
+    ],
 )
 def test_rings(fit, C, width, support, errors, b, dual):
     model = fit(*rings("train"), C=C, kernel=RBF(width**-2), tol=1e-5)

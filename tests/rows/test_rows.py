@@ -41,4 +41,4 @@ def test_update_subtracts_the_product(x64, source):
 
 def test_a_batch_shares_the_union_of_its_subsets():
     subsets = jax.vmap(Subset.where, out_axes=None)(jnp.array([[0, 1, 0, 0], [0, 1, 0, 1]], bool))
-    assert subsets.index[: subsets.size].tolist() == [1, 3]
+    assert subsets.members[: subsets.size].tolist() == [1, 3]

@@ -73,7 +73,7 @@ def test_infinite_C_is_the_hard_margin_and_ends_without_one(backend):
     X, y = noisy(noise=0)
     assert_optimal(fit_svc(X, y, np.inf, kernel=RBF(2.0), backend=backend), rbf(X, X, 2), y, np.inf)
     with pytest.raises(ValueError, match="C is infinite"):
-        fit_svc(np.r_[X, X[:1]], np.r_[y, -y[:1]], np.inf, backend=backend)
+        fit_svc(np.r_[X, X[:1]], np.r_[y, -y[:1]], np.inf, backend=backend, selection="second_order")
 
 
 @pytest.mark.parametrize("backend", ["jax", "numpy"])
@@ -91,3 +91,14 @@ def test_max_steps_is_exact_and_the_gap_is_still_true(shape):
         model = fit_svc(X, y, 10, kernel=RBF(0.5), max_steps=25, selection="second_order")
     assert (model.steps, model.status, model.converged) == (25, Status.OUT_OF_STEPS, False)
     assert model.gap == pytest.approx(true_gap(rbf(X, X, 0.5), y, 10, model.coef))
+
+
+@pytest.mark.parametrize("n", [100, 700])
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_leaves_no_variable_just_off_its_bound(n, seed):
+    X, _ = noisy(n // 2, seed=seed)
+    X, y = np.r_[X, X + 1e-3], np.repeat([1.0, -1.0], n // 2)
+    for C in (0.03, 0.7):
+        model, plain = (fit_svc(X, y, C, kernel=RBF(0.5), backend=backend) for backend in ("jax", "numpy"))
+        assert np.all(model.alpha == C) and np.all(plain.alpha == C)
+        assert model.b == pytest.approx(plain.b, abs=1e-6)

@@ -57,9 +57,9 @@ def test_a_fit_on_the_card(selection):
 def test_it_is_never_chosen_for_a_card_that_cannot_run_it(cards, monkeypatch):
     monkeypatch.setattr(plan, "_compute_capabilities", lambda: cards)
     options = plan.Options("max_delta", "auto", None, False, "float32")
-    assert plan.Plan.of(options, RBF(), 1000, 2, on_cpu=False).inner_loop == "portable"
+    assert plan.Plan.of(options, RBF(), (1000, 2), on_cpu=False).inner_loop == "portable"
     with pytest.raises(ValueError, match="compute capability"):
-        plan.Plan.of(options._replace(inner_loop="pallas"), RBF(), 1000, 2, on_cpu=False)
+        plan.Plan.of(options._replace(inner_loop="pallas"), RBF(), (1000, 2), on_cpu=False)
 
 
 def test_asking_for_it_on_a_cpu_is_a_clear_error():

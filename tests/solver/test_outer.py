@@ -51,7 +51,7 @@ def test_wide_data_with_the_cache(memory):
 
 @pytest.mark.parametrize(("n", "memory"), [(3072, 20), (20_000, 200), (200_000, 2048), (10**6, 1)])
 def test_the_cache_keeps_to_the_budget(n, memory):
-    plan = Plan.of(Options("max_delta", "cpu", memory, False, "float64"), RBF(), n, 784, on_cpu=True)
+    plan = Plan.of(Options("max_delta", "cpu", memory, False, "float64"), RBF(), (n, 784), on_cpu=True)
     rows = plan.cache_rows(n, 784)
     assert rows == 0 or (rows + 784) * n * 4 <= memory * MB
     assert rows > 0 or memory == 1
