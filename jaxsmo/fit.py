@@ -54,17 +54,17 @@ def fit_svc(
         selection: "max_delta" takes the pair with the largest |Eᵢ − Eⱼ|; "second_order" is LIBSVM's rule.
         backend: "jax", or "numpy" for the plain float64 reference, which cannot be traced.
         init: An earlier model of as many rows, to start from.
-        max_steps: The most pair updates; by default 100 n, and at least 10 million.
+        max_steps: The most pair updates; by default 100 n, and at least 10 million (NumPy: 1 million).
         memory: The budget for kept kernel values, in MB; by default 1024 on a CPU, and half of a GPU's.
         inner_loop: "auto", or one of "cpu", "portable" and "pallas" to force that device's code path.
     """
     kernel = as_kernel(kernel)
     traced = is_traced(X, y, C, kernel, tol, sample_weight, init, max_steps) or kernel.closes_over_tracer(X)
     options = _options(selection, inner_loop, memory, traced)
-    if inputs.choice("backend", backend, ("jax", "numpy")) == "numpy" and traced:
+    if inputs.choice("backend", backend, inputs.DEFAULT_STEPS) == "numpy" and traced:
         raise ValueError('backend="numpy" cannot run under jit or vmap')
     problem = classification(X, y, C, kernel, sample_weight, traced)
-    task, rules = _task(problem, init, tol, max_steps, traced)
+    task, rules = _task(problem, init, tol, max_steps, traced, backend)
     if traced:
         solution = _solve_traced(options, problem, task, inputs.all_hold(problem.rules + rules))
         return Model.of(solution, problem.kernel, problem.X, problem.classes)
@@ -97,10 +97,10 @@ def _options(selection: str, inner_loop: str, memory: float | None, traced: bool
 
 
 def _task(
-    problem: Formulation, init: Model | None, tol: Any, max_steps: Any, traced: bool
+    problem: Formulation, init: Model | None, tol: Any, max_steps: Any, traced: bool, backend: str
 ) -> tuple[Task, list[inputs.Rule]]:
     n, xp = len(problem.X), namespace(problem.X)
-    tol, max_steps, rules = inputs.stopping(tol, max_steps, n, traced)
+    tol, max_steps, rules = inputs.stopping(tol, max_steps, n, traced, backend)
     start: Array = xp.zeros(n)
     if init is not None:
         if not isinstance(init, Model):

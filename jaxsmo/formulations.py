@@ -54,6 +54,8 @@ def classification(X: Any, y: Any, C: Any, kernel: KernelLike, sample_weight: An
     with np.errstate(over="ignore"):
         bound = xp.where(live, C * xp.where(live, weight, 1), 0)
     dual = Dual(xp.where(positive, 1.0, -1.0), xp.where(negative, -bound, 0), xp.where(positive, bound, 0))
+    least = xp.finfo(bound.dtype).tiny
+    rules.append(Rule((dual.hi.max() >= least) & (dual.lo.min() <= -least), "C × sample_weight underflows to 0"))
     classes = xp.stack([negative_label, xp.ones_like(negative_label)]).astype(y.dtype)
     return Formulation(kernel, X, dual, classes, rules + kernel_rules)
 

@@ -15,6 +15,7 @@ import numpy as np
 from jaxsmo.arrays import Array, has_tracer, namespace
 from jaxsmo.kernels import MAX_DEGREE, Custom, Kernel
 
+DEFAULT_STEPS = {"jax": 10**7, "numpy": 10**6}  # the first is LIBSVM's; a NumPy step is a hundred times slower
 MOST_STEPS = 2**31 - 128  # the largest float32 that an int32 holds
 
 
@@ -35,7 +36,7 @@ def all_hold(rules: Iterable[Rule]) -> jax.Array:
 
 
 def as_numbers(name: str, value: Any, traced: bool) -> Array:
-    """An array of booleans or real numbers: a JAX one if traced, else a NumPy one."""
+    """An array of booleans or real numbers. It is a NumPy one, unless `traced` or it holds a tracer."""
     if hasattr(value, "toarray"):
         raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
     if np.ma.is_masked(value):
@@ -44,6 +45,8 @@ def as_numbers(name: str, value: Any, traced: bool) -> Array:
         array = jnp.asarray(value) if has_tracer(value) else np.asarray(value)
         if array.dtype == object:  # as from a data frame with columns of several types
             array = np.array(array.tolist())
+        if array.dtype == object:  # integers beyond 64 bits, or None
+            array = array.astype(float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool)):
@@ -53,7 +56,10 @@ def as_numbers(name: str, value: Any, traced: bool) -> Array:
 
 def as_floats(name: str, value: Any, traced: bool) -> Array:
     """Float64 if concrete, and JAX's default float if traced."""
-    return as_numbers(name, value, traced).astype(float, copy=False)
+    # Floats first, because JAX would wrap a large integer around to 32 bits.
+    array = as_numbers(name, value, traced=False).astype(float, copy=False)
+    with np.errstate(over="ignore"):  # the rules report infinity
+        return jnp.asarray(array) if traced else array
 
 
 def as_scalar(name: str, value: Any, traced: bool) -> Array:
@@ -97,9 +103,9 @@ def not_negative(name: str, value: Array) -> Rule:
     return Rule(value >= 0, f"{name} must be 0 or more, but it is {{}}", (value,))
 
 
-def stopping(tol: Any, max_steps: Any, n: int, traced: bool) -> tuple[Array, Array, list[Rule]]:
+def stopping(tol: Any, max_steps: Any, n: int, traced: bool, backend: str) -> tuple[Array, Array, list[Rule]]:
     tol = as_scalar("tol", tol, traced)
-    steps = as_scalar("max_steps", max(1e7, 100.0 * n) if max_steps is None else max_steps, traced)  # as LIBSVM
+    steps = as_scalar("max_steps", max(DEFAULT_STEPS[backend], 100 * n) if max_steps is None else max_steps, traced)
     rules = [positive("tol", tol), finite("tol", tol), not_negative("max_steps", steps)]
     return tol, namespace(steps).fmin(steps, MOST_STEPS) // 1, rules
 
@@ -109,7 +115,7 @@ def resolve_kernel(kernel: Kernel, X: Array, live: Array, traced: bool) -> tuple
     if isinstance(kernel, Custom):
         return jax.tree.map(lambda leaf: as_numbers("an argument of the kernel", leaf, traced), kernel), []
     numbers = {field.name: getattr(kernel, field.name) for field in dataclasses.fields(kernel)}
-    if "gamma" in numbers and numbers["gamma"] is None:
+    if isinstance(gamma := numbers.get("gamma", 0), str | None) and gamma in (None, "scale"):
         numbers["gamma"] = _scale(X, live)
     numbers = {name: as_scalar(name, value, traced) for name, value in numbers.items()}
     rules = [finite(name, value) for name, value in numbers.items()]
@@ -125,5 +131,6 @@ def _scale(X: Array, live: Array) -> Array:
     """scikit-learn's gamma="scale" for the live rows: 1 / (features × variance), or 1 if they do not vary."""
     xp = namespace(X, live)
     with np.errstate(all="ignore"):  # the rules report NaN and overflow
+        X = X - X[live.argmax(), 0]  # or rounding would give constant rows a variance
         variance = X.var() if xp is np and live.all() else X.var(where=live[:, None])
         return xp.where(variance == 0, 1, 1 / (X.shape[1] * xp.where(variance == 0, 1, variance)))

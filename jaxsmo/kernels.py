@@ -148,7 +148,10 @@ class Custom(Kernel):
 
     def closes_over_tracer(self, X: Any) -> bool:
         rows = jax.ShapeDtypeStruct((2, *np.shape(X)[1:]), jnp.result_type(float))
-        return len(rows.shape) == 2 and has_tracer(jax.make_jaxpr(Custom.__call__)(self, rows, rows).consts)
+        try:
+            return len(rows.shape) == 2 and has_tracer(jax.make_jaxpr(Custom.__call__)(self, rows, rows).consts)
+        except jax.errors.JAXTypeError as error:
+            raise ValueError("the kernel function must be written in jax.numpy, so that JAX can trace it") from error
 
 
 KernelLike = Kernel | Callable[[jax.Array, jax.Array], jax.Array] | None

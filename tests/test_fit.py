@@ -37,6 +37,8 @@ BAD_INPUTS = [
     ({"y": spoiled(y, 0)}, "labels in y must be"),
     ({"y": np.where(y > 0, "yes", "no")}, "labels must be"),
     ({"C": 0}, "C must be above 0"),
+    ({"C": 1e-310}, "underflows"),
+    ({"kernel": lambda A, B: np.tanh(A @ B.T)}, "jax.numpy"),
     ({"C": np.nan}, "C must be above 0"),
     ({"C": [1, 2]}, "C must be one number"),
     ({"tol": 0}, "tol must be above 0"),
@@ -99,6 +101,12 @@ def test_a_row_without_weight_is_absent_however_wild(backend):
     model = fit_svc(wild, labels, sample_weight=np.r_[0, 0, 0, -1, -1, y**2], tol=1e-8, backend=backend)
     assert not model.coef[:5].any()
     np.testing.assert_allclose(model.decision_function(X), fit_svc(X, y, tol=1e-8).decision_function(X), atol=1e-6)
+
+
+@both_backends
+def test_constant_rows_have_a_gamma_of_one(backend):
+    model = fit_svc(0 * X + 0.1, np.arange(100) % 2, kernel=Polynomial(gamma="scale"), backend=backend)
+    assert (model.kernel.gamma, model.objective, model.b) == pytest.approx((1, 100, 0))
 
 
 def test_duplicates_are_filled_one_at_a_time():

@@ -23,7 +23,7 @@ class Problem:
         self.kernel, self.live = kernel, dual.live
         self.y, self.C = dual.y[self.live], (dual.hi - dual.lo)[self.live]
         self.n = len(self.y)
-        X = X[np.ix_(self.live, self.live)] if isinstance(kernel, Precomputed) else X[self.live]
+        X = X[np.ix_(self.live, self.live)].T if isinstance(kernel, Precomputed) else X[self.live]
         self.centre = np.median(X, axis=0) if kernel.centred else np.zeros(X.shape[1])
         self.X = X - self.centre
         self.row = lru_cache(int((memory or ROW_CACHE_MB) * 2**20) // (8 * self.n))(self._row)
@@ -33,7 +33,8 @@ class Problem:
 
     def _values(self, x: np.ndarray, others: np.ndarray) -> np.ndarray:
         with full_precision(), np.errstate(all="ignore"):  # a user's kernel is a JAX function
-            return self.kernel(x[None], others)[0]
+            origin = x if self.kernel.local else 0  # so that distances come from differences, and keep their digits
+            return self.kernel(x[None] - origin, others - origin)[0]
 
     def _row(self, i: int) -> np.ndarray:
         return self._values(self.X[i], self.X)
@@ -41,6 +42,10 @@ class Problem:
     def errors(self, alpha: np.ndarray) -> np.ndarray:
         """E with b = 0, from scratch."""
         return sum((alpha[i] * self.y[i] * self.row(i) for i in np.flatnonzero(alpha)), -self.y)
+
+    def resolution(self, alpha: np.ndarray) -> float:
+        """The change in E from the last digit of the largest α. A smaller gap can be neither closed nor seen."""
+        return np.finfo(float).eps * (alpha * np.abs(self.diagonal)).max()
 
     def movable(self, alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where αy can rise, and where it can fall."""
@@ -82,7 +87,7 @@ class Problem:
         w = (alpha * self.y) @ self.X if isinstance(self.kernel, Linear) else None
         if w is not None:
             b -= self.centre @ w
-        gap = self.gap(alpha, E)
+        gap = self.gap(alpha, E) + self.resolution(alpha)
         if not (self.finite and np.isfinite(E).all()):
             status = Status.INVALID_INPUT
         elif gap <= GAP_SLACK * tol:

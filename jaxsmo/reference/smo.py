@@ -45,12 +45,7 @@ def solve(problem: Problem, start: np.ndarray, tol: float, max_steps: int, selec
     alpha, steps = np.abs(start[problem.live]), 0
     with np.errstate(all="ignore"):  # the status reports values that are not finite
         state = State(alpha, problem.errors(alpha))
-        while problem.finite and problem.gap(*state) > max(tol, _resolution(problem, state)) and steps < max_steps:
+        while problem.finite and problem.gap(*state) > max(tol, problem.resolution(state.alpha)) and steps < max_steps:
             state = step(problem, state, *select(problem, state, selection))
             steps += 1
         return problem.solution(state.alpha, tol, steps, steps >= max_steps)
-
-
-def _resolution(problem: Problem, state: State) -> float:
-    """The change in E from the last digit of the largest α. A smaller gap cannot be closed."""
-    return np.finfo(float).eps * (state.alpha * np.abs(problem.diagonal)).max()

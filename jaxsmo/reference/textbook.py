@@ -132,7 +132,7 @@ def _fit(
     run: Callable[[_SMO], None], X: Any, y: Any, C: Any, kernel: KernelLike, tol: Any, seed: int, max_steps: Any
 ) -> Model:
     posed = classification(X, y, C, kernel, sample_weight=None, traced=False)
-    tol, max_steps, rules = inputs.stopping(tol, max_steps, len(posed.X), traced=False)
+    tol, max_steps, rules = inputs.stopping(tol, max_steps, len(posed.X), traced=False, backend="numpy")
     inputs.require(posed.rules + rules)
     smo = _SMO(Problem(posed.kernel, posed.X, posed.dual), tol, seed, max_steps)
     with np.errstate(all="ignore"):  # the status reports values that are not finite

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxsmo.kernels import Precomputed
 from jaxsmo.rows.points import Points
 from jaxsmo.rows.subset import Change, Subset
 
@@ -49,7 +50,8 @@ class StoredRows:
             return lax.dynamic_update_slice_in_dim(matrix, values, start, 0)
 
         matrix = lax.fori_loop(jnp.int32(0), jnp.int32(-(-n // strip)), fill, jnp.empty((n, n), dtype))
-        return StoredRows(matrix, dense)
+        # Its rows stand for K's columns, which matters only if a caller's matrix is not quite symmetric.
+        return StoredRows(matrix.T if isinstance(points.kernel, Precomputed) else matrix, dense)
 
     def block(self, points: Points, index: jax.Array) -> jax.Array:
         return self.matrix[index[:, None], index]

@@ -30,7 +30,8 @@ def check(plan: Plan, problem: Problem, exact: Rows, last: Progress, state: Stat
 
     top, bottom = extremes(dual, a, g, dual.live)
     finite = (jnp.isfinite(g + problem.magnitude) | ~dual.live).all()
-    gap = jnp.where(finite, jnp.maximum(top - bottom, 0), jnp.nan)
+    allowance = EXPECTED_ERROR_FACTOR * problem.noise(a, "float64")  # float64 has its limits too
+    gap = jnp.where(finite, jnp.maximum(top - bottom, 0) + allowance, jnp.nan)
     unsettled = ~(gap <= GAP_SLACK * problem.tol) & (state.steps < problem.max_steps)
     runs = last.runs + 1
     return Progress(a, a, g, gap, doubt, state.steps, runs, unsettled, unsettled & (runs % RUNS_A_PRECISION != 0))

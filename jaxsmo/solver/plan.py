@@ -1,6 +1,5 @@
 """The settings that decide shapes and code paths, for each kind of device."""
 
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,12 +8,13 @@ import jax
 from jaxsmo.kernels import Kernel, Linear, Precomputed
 from jaxsmo.solver import inner
 
-E = lambda k, v: int(os.environ.get(k, str(v)))
 INNER_LOOPS = ("auto", "cpu", "portable", "pallas")
 MB = 2**20
 CPU_MEMORY = 1024 * MB
 UNSEEN_DEVICE_MEMORY = 4096 * MB  # when compiling for an accelerator that this process does not have
 
+CPU_WORKING_SET, CPU_TILE = 1024, (1024, 256)
+ACCELERATOR_WORKING_SET, ACCELERATOR_TILE = 1024, (16384, 1024)
 # Up to this many rows, float32 would save a CPU less time than it takes to compile.
 FLOAT64_MAX_ROWS = 512
 # Below this many features, a CPU computes a row about as fast as it first writes and then reads one.
@@ -49,9 +49,9 @@ class Plan(NamedTuple):
         cached = inner_loop == "cpu" and features >= CACHE_MIN_FEATURES and not isinstance(kernel, Linear | Precomputed)
         if inner_loop == "cpu":
             # A working set's block is computed afresh each round, so on wide data a smaller one pays.
-            working_set, tile = min(n, 512 if cached and n > 2048 else 1024), (1024, 256)
+            working_set, tile = min(n, CPU_WORKING_SET // (2 if cached and n > 2 * CPU_WORKING_SET else 1)), CPU_TILE
         else:
-            working_set, tile = min(-(-n // 128) * 128, E("GQ", 1024)), (E("GR", 16384), E("GC", 1024))
+            working_set, tile = min(-(-n // 128) * 128, ACCELERATOR_WORKING_SET), ACCELERATOR_TILE
         dtype = "float64" if options.x64 or (inner_loop == "cpu" and n <= FLOAT64_MAX_ROWS) else "float32"
         return Plan(options.selection, inner_loop, memory, dtype, options.result_dtype, working_set, tile, cached)
 
@@ -88,13 +88,9 @@ class Plan(NamedTuple):
 
 
 def _choose_inner_loop(asked: str, on_cpu: bool) -> str:
-    if on_cpu and asked == "auto":
-        return "cpu"
-    capabilities = _compute_capabilities()
     if asked == "auto":
-        # The one-block kernel is the default only where it has been run.
-        return "pallas" if capabilities == {9} and jax.__version_info__ >= (0, 11) else "portable"
-    if asked == "pallas" and any(major < 9 for major in capabilities):
+        return "cpu" if on_cpu else "portable"
+    if asked == "pallas" and any(major < 9 for major in _compute_capabilities()):
         raise ValueError('inner_loop="pallas" needs NVIDIA GPUs of compute capability 9 or more; use "portable"')
     return asked
 

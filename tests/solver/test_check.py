@@ -25,6 +25,24 @@ def test_clusters_far_from_each_other():
     assert_optimal(fit_svc(X, y, 10, kernel=RBF(0.5), selection="second_order"), rbf(X, X, 0.5), y, 10)
 
 
+@pytest.mark.parametrize("backend", ["jax", "numpy"])
+@pytest.mark.parametrize("distance", [1e4, 1e6, 1e8])
+@pytest.mark.filterwarnings("ignore::jaxsmo.ConvergenceWarning")
+def test_the_promise_allows_for_the_rounding_of_float64(backend, distance):
+    X, y = noisy()
+    X[60:] += distance
+    model = fit_svc(X, y, 10, kernel=RBF(1.0), backend=backend)
+    assert true_gap(rbf(X, X, 1), y, 10, model.coef) <= 1.5e-3 or model.status == Status.PRECISION_LIMIT
+    assert model.converged or (backend == "jax" and distance > 1e4)
+
+
+@pytest.mark.parametrize("backend", ["jax", "numpy"])
+def test_the_promise_is_about_a_precomputed_matrix_as_it_was_given(backend):
+    X, y = noisy()
+    K = rbf(X, X, 5) + 1e-3 * np.random.RandomState(0).randn(100, 100)
+    assert_optimal(fit_svc(K, y, kernel=Precomputed(), backend=backend), K, y, 1)
+
+
 @both_sizes
 def test_a_traced_fit_converges_or_says_that_it_cannot(shape):
     X, y = noisy(*shape, noise=0.1)

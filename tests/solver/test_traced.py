@@ -9,7 +9,8 @@ from jaxsmo import RBF, Linear, Status, fit_svc
 from tests.oracle import as_received, assert_optimal, noisy, rbf
 
 X, y = map(as_received, noisy())
-both_rules = pytest.mark.parametrize("inner_loop", ["auto", "portable"])  # in turn, and side by side
+# On a CPU, "auto" runs a batch in turn and "portable" side by side.
+every_rule = pytest.mark.parametrize("inner_loop", ["auto", "portable", pytest.param("pallas", marks=pytest.mark.gpu)])
 
 
 def member(models, *index):
@@ -35,13 +36,19 @@ def test_concrete_inputs_inside_jit():
     np.testing.assert_allclose(decide(X), expected, atol=1e-3)
 
 
+def test_large_integers_do_not_wrap_around():
+    whole = (X * 1e10).astype(np.int64)
+    model = jax.jit(lambda C: fit_svc(whole, y, C, max_steps=2**32))(1.0)
+    assert model.converged and model.objective == pytest.approx(fit_svc(whole, y).objective, rel=1e-5)
+
+
 def test_x64_is_float64_throughout(x64):
     model = jax.jit(lambda X: fit_svc(X, y, 1e4, kernel=RBF(2.0), tol=1e-7, selection="second_order"))(X)
     assert model.coef.dtype == np.float64
     assert_optimal(model, rbf(X, X, 2), y, 1e4, 1e-7)
 
 
-@both_rules
+@every_rule
 def test_nested_vmap_over_gamma_C_and_folds(inner_loop):
     X, y = map(as_received, noisy(1500, 3))
     gammas, Cs, folds = np.array([0.25, 2]), np.array([0.5, 8]), np.arange(1500) % 3 != np.arange(3)[:, None]
@@ -58,7 +65,7 @@ def test_nested_vmap_over_gamma_C_and_folds(inner_loop):
         np.testing.assert_allclose(scores[c, g, f], K[:50] @ np.float64(model.coef) + model.b, atol=2e-4)
 
 
-@both_rules
+@every_rule
 def test_vmap_over_data_sets(inner_loop):
     Xs, ys = (as_received(np.stack(part)) for part in zip(*(noisy(seed=seed) for seed in range(3)), strict=True))
     Xs[2, 0, 0] = np.nan
