@@ -33,7 +33,9 @@ class ComputedRows:
 
             def add(total: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
                 tile = points.between(left, points.take(rows, self.dtype), self.dtype)
-                return total + (tile * values.astype(self.dtype)).sum(axis=1)
+                if self.dtype == "float64":  # the check: a batch shares the tile, and this becomes one matrix product
+                    return total + tile @ values
+                return total + (tile * values.astype(self.dtype)).sum(axis=1)  # which a CPU fuses with the kernel
 
             return change.fold(self.tile[1], add, jnp.zeros(len(index)))
 

@@ -88,8 +88,10 @@ class Plan(NamedTuple):
 
 
 def _choose_inner_loop(asked: str, on_cpu: bool) -> str:
-    if asked == "auto":
-        return "cpu" if on_cpu else "portable"
+    if asked == "auto" and on_cpu:
+        return "cpu"
+    if asked == "auto":  # the one-block kernel only on the kind of card, and from the JAX, that it has run on
+        return "pallas" if _compute_capabilities() == {9} and jax.__version_info__ >= (0, 11) else "portable"
     if asked == "pallas" and any(major < 9 for major in _compute_capabilities()):
         raise ValueError('inner_loop="pallas" needs NVIDIA GPUs of compute capability 9 or more; use "portable"')
     return asked
