@@ -25,7 +25,6 @@ import numpy as np
 from experiments.cases import Case, clusters
 from experiments.measure import PREDICTED_ROWS, dual_objective, fitter, timed
 from jaxsmo import RBF, fit_svc
-from jaxsmo.dual import Dual
 from jaxsmo.solver import inner, one_block, pair
 
 INNER_LOOPS = {"pallas": one_block.solve, "portable": inner.solve_portably}
@@ -45,7 +44,7 @@ def inner_steps() -> Figures:
     """Microseconds a step on 1,024 variables, with a tol that is never met."""
     X, y = clusters(1024, 20)
     K = jnp.asarray(RBF(0.002)(X, X))
-    dual = Dual(*map(jnp.asarray, (y, np.minimum(1e4 * y, 0), np.maximum(1e4 * y, 0))))
+    dual = inner.Subproblem(*map(jnp.asarray, (y, np.minimum(1e4 * y, 0), np.maximum(1e4 * y, 0))))
     for loop, solve in INNER_LOOPS.items():
         for selection, select in pair.SELECTIONS.items():
             run = partial(jax.jit(partial(solve, select=select)), K, dual, jnp.float32(0), jnp.int32(10_000))

@@ -5,30 +5,44 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxsmo import reference
-    from jaxsmo.fit import fit_svc
+    from jaxsmo.estimators import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+    from jaxsmo.fit import fit_nu_svc, fit_nu_svr, fit_one_class, fit_svc, fit_svr
     from jaxsmo.kernels import RBF, Linear, Polynomial, Precomputed, Sigmoid
     from jaxsmo.model import Model
     from jaxsmo.status import ConvergenceWarning, Status
+    from jaxsmo.sweep import SweepCV
 
 __all__ = [
     "RBF",
+    "SVC",
+    "SVR",
     "ConvergenceWarning",
     "Linear",
     "Model",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
     "Polynomial",
     "Precomputed",
     "Sigmoid",
     "Status",
+    "SweepCV",
+    "fit_nu_svc",
+    "fit_nu_svr",
+    "fit_one_class",
     "fit_svc",
+    "fit_svr",
     "reference",
 ]
 
 # Names load on first use, so that a caller pays only for what it touches.
 _HOMES = {
-    "fit": ["fit_svc"],
+    "estimators": ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"],
+    "fit": ["fit_nu_svc", "fit_nu_svr", "fit_one_class", "fit_svc", "fit_svr"],
     "kernels": ["RBF", "Linear", "Polynomial", "Precomputed", "Sigmoid"],
     "model": ["Model"],
     "status": ["ConvergenceWarning", "Status"],
+    "sweep": ["SweepCV"],
 }
 
 

@@ -1,5 +1,6 @@
 """What lets one piece of code serve NumPy arrays, JAX arrays and batches of them."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -13,6 +14,8 @@ Array: TypeAlias = Any
 
 # XLA leaves half of an AVX-512 unit idle unless it is asked. Other processors ignore this.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+SAMPLE = 31
+GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, whatever pattern the rows are in
 
 
 def namespace(*trees: Any) -> Any:
@@ -41,6 +44,11 @@ def full_precision() -> Iterator[None]:
         yield
 
 
+def sample_of(rows: np.ndarray) -> np.ndarray:
+    """A few rows, evenly spaced."""
+    return rows[np.arange(SAMPLE) * len(rows) // SAMPLE]
+
+
 def padded_size(n: int) -> int:
     """Round n up, so that nearby sizes share compiled code: coarsely while padding costs less than compiling."""
     power = max(64, 1 << (n - 1).bit_length())
@@ -48,12 +56,23 @@ def padded_size(n: int) -> int:
     return -(-n // grain) * grain
 
 
+def close_size(n: int) -> int:
+    """Round n up less than `padded_size` does, for a shape that many fits will use."""
+    grain = max(64, min((1 << (n - 1).bit_length()) // 8, 512))
+    return -(-n // grain) * grain
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
+    """An array that JAX can use in place."""
+    alignment, size = 64, math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + alignment, np.uint8)
+    start = -raw.ctypes.data % alignment
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
 def pad_rows(X: np.ndarray, size: int) -> np.ndarray:
-    """A float64 copy of X, filled up to `size` rows with its first, that JAX can use in place."""
-    alignment, count = 64, size * X[0].size
-    raw = np.empty(count + alignment // 8)
-    start = -raw.ctypes.data % alignment // 8
-    padded = raw[start : start + count].reshape(size, *X.shape[1:])
+    """A float64 copy of X, filled up to `size` rows with its first."""
+    padded = aligned_empty((size, *X.shape[1:]))
     padded[: len(X)] = X
     padded[len(X) :] = X[0]
     return padded

@@ -1,9 +1,13 @@
 """The one problem that the solvers know.
 
-    maximise  y·a − ½ a·Ka   subject to   lo ≤ a ≤ hi  and  Σa = 0
+    maximise  y·a − ½ a·Ka   subject to   lo ≤ a ≤ hi  and  Σa = total
 
 For classification a = yα. The gradient g = y − Ka is the textbook's error vector, negated and without
 the bias: Eᵢ = f(xᵢ) − yᵢ = b − gᵢ. So Eⱼ − Eᵢ = gᵢ − gⱼ, and b is needed only at the end.
+
+Variables have the shape (sides, n): a row of X has one or, as in regression, two, and its coefficient is their sum.
+In the ν forms each side is a group with a total of its own, and both ends of a pair come from one group.
+Any axes before those two are a batch.
 """
 
 from typing import NamedTuple
@@ -16,23 +20,41 @@ TAU = 1e-12
 
 
 class Dual(NamedTuple):
-    y: Array  # (n,) the linear term
-    lo: Array  # (n,)
-    hi: Array  # (n,)
+    y: Array  # (sides, n) the linear term
+    lo: Array
+    hi: Array
+    total: Array  # (groups, 1), with one group or one a side
 
     @property
     def live(self) -> Array:
-        """The rows that take part. A box of width zero removes a row: zero weights, padding, duplicates."""
-        return self.lo < self.hi
+        """(n,) the rows that take part. A box of width zero removes a row: zero weights, padding, duplicates."""
+        return (self.lo < self.hi).any(axis=-2)
 
     @property
     def unbounded(self) -> Array:
-        return (self.hi - self.lo == float("inf")).any()
+        return (self.hi - self.lo == float("inf")).any(axis=(-2, -1))
+
+    @property
+    def groups(self) -> int:
+        return self.total.shape[-2]
+
+    def by_group(self, values: Array) -> Array:
+        """One value a variable, as (groups, members). Reduced with `keepdims`, it lines up with the variables."""
+        return values.reshape(*values.shape[:-2], self.groups, -1)
+
+
+class Task(NamedTuple):
+    """What a fit has of its own, beside the kernel and the rows, which a batch may share."""
+
+    dual: Dual
+    a: Array  # a feasible start
+    tol: Array
+    max_steps: Array
 
 
 class Solution(NamedTuple):
-    a: Array  # (n,)
-    b: Array
+    a: Array  # (sides, n)
+    b: Array  # (groups, 1)
     objective: Array
     gap: Array  # the largest gᵢ − gⱼ over the pairs that can move, or 0
     steps: Array

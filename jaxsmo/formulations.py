@@ -1,71 +1,124 @@
-"""A learning problem, written as the one dual."""
+"""The five learning problems, each written as the one dual and scaled as LIBSVM scales it.
 
-from typing import Any, NamedTuple
+`y` and `weight` have the shape (n,), or any one shape that ends so, for a batch. Weights are 0 or more.
+"""
+
+from functools import lru_cache
 
 import numpy as np
 
-from jaxsmo import inputs
-from jaxsmo.arrays import Array, namespace
-from jaxsmo.dual import Dual
-from jaxsmo.inputs import Rule
-from jaxsmo.kernels import Kernel, KernelLike, Precomputed, as_kernel
+from jaxsmo.arrays import GOLDEN_RATIO, Array, namespace
+from jaxsmo.dual import Dual, Solution
+
+# A one-class boundary is moved out by this share of its offset, so that rounding leaves a row on it inside.
+BOUNDARY_ROUNDING = 1e-10
 
 
-class Formulation(NamedTuple):
-    kernel: Kernel
-    X: Array
-    dual: Dual
-    classes: Array
-    rules: list[Rule]
+def c_svc(y: Array, weight: Array, C: Array) -> Dual:
+    """With y = ±1 and a = yα: 0 ≤ αᵢ ≤ C × weightᵢ, and Σa = 0."""
+    xp, bound = namespace(y, weight, C), _bound(C, weight)
+    return Dual(_sides(y), _sides(xp.where(y < 0, -bound, 0)), _sides(xp.where(y > 0, bound, 0)), _zero_total(bound))
 
 
-def classification(X: Any, y: Any, C: Any, kernel: KernelLike, sample_weight: Any, traced: bool) -> Formulation:
-    """C-SVC: with y = ±1 and a = yα, the box 0 ≤ αᵢ ≤ C × weightᵢ."""
-    X, C, kernel = inputs.as_matrix(X, traced), inputs.as_scalar("C", C, traced), as_kernel(kernel)
-    n, xp = len(X), namespace(X)
-    if n < 2:
-        raise ValueError(f"X must have at least 2 rows, but it has {n}")
-    if isinstance(kernel, Precomputed) and X.shape != (n, n):
-        raise ValueError(f"a precomputed kernel must be a square matrix, but X has shape {X.shape}")
-    y = inputs.one_a_row("y", inputs.as_numbers("y, whose labels must be ±1, 0/1 or bool,", y, traced), n)
-    weight = xp.ones(n) if sample_weight is None else inputs.as_floats("sample_weight", sample_weight, traced)
-    live = inputs.one_a_row("sample_weight", weight, n) > 0
-
-    label = y.astype(float)
-    positive, negative = live & (label == 1), live & (label != 1)
-    negative_label = xp.where((negative & (label == 0)).any(), 0, -1)
-    rules = [
-        inputs.finite("X", X),
-        inputs.finite("y", label),
-        inputs.finite("sample_weight", weight),
-        inputs.positive("C", C),
-        Rule(live.any(), "sample_weight has no value above 0"),
-        Rule(
-            ((label == negative_label) | ~negative).all(),
-            "the labels in y must be ±1, 0/1 or bool, but they include {}",
-            () if traced else (np.unique(y[live])[:5],),
-        ),
-        Rule(positive.any() & negative.any(), "y must have two classes, but its rows of weight above 0 have one class"),
-    ]
-    if not traced:
-        inputs.require(rules)
-    kernel, kernel_rules = inputs.resolve_kernel(kernel, X, live, traced)
-
-    with np.errstate(over="ignore"):
-        bound = xp.where(live, C * xp.where(live, weight, 1), 0)
-    dual = Dual(xp.where(positive, 1.0, -1.0), xp.where(negative, -bound, 0), xp.where(positive, bound, 0))
-    least = xp.finfo(bound.dtype).tiny
-    rules.append(Rule((dual.hi.max() >= least) & (dual.lo.min() <= -least), "C × sample_weight underflows to 0"))
-    classes = xp.stack([negative_label, xp.ones_like(negative_label)]).astype(y.dtype)
-    return Formulation(kernel, X, dual, classes, rules + kernel_rules)
+def nu_svc(y: Array, weight: Array, nu: Array, emphasis: Array = 1.0) -> Dual:
+    """A side for each class, whose α add up to ν × Σweight / 2, with 0 ≤ αᵢ ≤ weightᵢ × emphasisᵢ."""
+    xp = namespace(y, weight, nu)
+    bound, zero, half = weight * emphasis, xp.zeros_like(weight), nu * weight.sum(axis=-1, keepdims=True) / 2
+    lo, hi = _sides(zero, xp.where(y < 0, -bound, 0)), _sides(xp.where(y > 0, bound, 0), zero)
+    return Dual(_sides(zero, zero), lo, hi, _sides(half, -half))
 
 
-def feasible_start(dual: Dual, coef: Array) -> Array:
-    """Bring an earlier solution into this box, and back to Σa = 0 by scaling down the heavier class."""
+def svr(y: Array, weight: Array, C: Array, epsilon: Array) -> Dual:
+    """A side for each edge of the tube: a = (α, −α*), both within C × weight, and Σa = 0."""
+    bound = _bound(C, weight)
+    zero = namespace(bound).zeros_like(bound)
+    return Dual(_sides(y - epsilon, y + epsilon), _sides(zero, -bound), _sides(bound, zero), _zero_total(bound))
+
+
+def nu_svr(y: Array, weight: Array, C: Array, nu: Array) -> Dual:
+    """As `svr`, but ε is found by fixing each side's sum at C × ν × Σweight / 2."""
+    half = C * nu * weight.sum(axis=-1, keepdims=True) / 2
+    return svr(y, weight, C, 0)._replace(total=_sides(half, -half))
+
+
+def one_class(weight: Array, nu: Array) -> Dual:
+    """0 ≤ αᵢ ≤ weightᵢ, and Σα = ν × Σweight."""
+    zero = _sides(namespace(weight).zeros_like(weight))
+    return Dual(zero, zero, _sides(weight), _sides(nu * weight.sum(axis=-1, keepdims=True)))
+
+
+def tolerance(dual: Dual, tol: Array) -> Array:
+    """Without a linear term, g shrinks with the total. Below 1, tol follows, or a fit would end before it began."""
+    xp, total = namespace(dual, tol), abs(dual.total).max(axis=(-2, -1))
+    return tol * xp.where((dual.y == 0).all(axis=(-2, -1)) & (total > 0), xp.minimum(total, 1), 1)
+
+
+def decode(form: str, solution: Solution) -> Solution:
+    """The solution with each row's coefficient for `a`, and one number for `b`. `form` names a function above."""
+    xp = namespace(solution)
+    coef, b, w = solution.a.sum(axis=-2), solution.b.mean(axis=(-2, -1)), solution.w
+    if form == "nu_svc":  # the two groups' b are the margins, which are scaled to ±1
+        margin = abs(solution.b[..., 1, 0] - solution.b[..., 0, 0]) / 2
+        margin = xp.where(margin > 0, margin, 1)
+        coef, b, w = coef / margin[..., None], b / margin, None if w is None else w / margin[..., None]
+    if form == "one_class":
+        b = b + BOUNDARY_ROUNDING * abs(b)
+    return solution._replace(a=coef, b=b, w=w)
+
+
+def encode(form: str, dual: Dual, coef: Array) -> Array:
+    """Variables that have these coefficients, to start from."""
     xp = namespace(dual, coef)
-    a = xp.clip(coef, dual.lo, dual.hi)
-    excess = a.sum()
+    if form in ("c_svc", "one_class"):
+        return _sides(coef)
+    a = _sides(xp.maximum(coef, 0), xp.minimum(coef, 0))
+    if form == "nu_svc":
+        sums = a.sum(axis=-1, keepdims=True)
+        return a * dual.total / xp.where(sums == 0, 1, sums)
+    return a
+
+
+def feasible_start(dual: Dual, earlier: Array = 0.0) -> Array:
+    """Bring earlier variables into this box, and each group back to its total."""
+    xp = namespace(dual, earlier)
+    a, lo, hi = map(dual.by_group, (xp.clip(earlier, dual.lo, dual.hi), dual.lo, dual.hi))
+
+    def total(values: Array) -> Array:
+        return values.sum(axis=-1, keepdims=True)
+
+    # Scale down the side that is too heavy. Variables at a bound stay there if they can.
+    excess = total(a) - dual.total
+    if xp is np and not (abs(excess) > 1e-13 * total(abs(a))).any():
+        return a.reshape(dual.lo.shape)
     heavy = xp.where(a * excess > 0, a, 0)
-    free = xp.where((dual.lo < a) & (a < dual.hi), heavy, 0)
-    donors = xp.where(abs(free.sum()) >= abs(excess), free, heavy)  # those at a bound stay there if they can
-    return xp.clip(a - donors * (excess / xp.where(donors.any(), donors.sum(), 1)), dual.lo, dual.hi)
+    free = xp.where((lo < a) & (a < hi), heavy, 0)
+    donors = xp.where(abs(total(free)) >= abs(excess), free, heavy)
+    given = xp.minimum(abs(excess), abs(total(donors)))
+    a = a - donors * (given / xp.where(total(donors) == 0, 1, abs(total(donors))))
+
+    # What a total still lacks is filled into whole boxes, spread over the rows.
+    lack, (order, back) = xp.where(dual.total == 0, 0, abs(excess) - given), _scattered(a.shape[-1])
+    room = xp.minimum(xp.where(excess < 0, hi - a, a - lo), lack)[..., order]
+    filled = xp.clip(lack - (xp.cumsum(room, axis=-1) - room), 0, room)[..., back]
+    return xp.clip(a - xp.sign(excess) * filled, lo, hi).reshape(dual.lo.shape)
+
+
+@lru_cache(8)
+def _scattered(n: int) -> tuple[np.ndarray, np.ndarray]:
+    """An order whose every beginning is spread evenly over the rows, and its inverse."""
+    order = np.argsort(np.arange(n) * GOLDEN_RATIO % 1).astype(np.int32)
+    return order, np.argsort(order).astype(np.int32)
+
+
+def _bound(C: Array, weight: Array) -> Array:
+    xp = namespace(C, weight)
+    with np.errstate(over="ignore"):
+        return xp.where(weight > 0, C * xp.where(weight > 0, weight, 1), 0)  # an infinite C leaves 0 as 0
+
+
+def _sides(*vectors: Array) -> Array:
+    return namespace(vectors).stack(vectors, axis=-2)
+
+
+def _zero_total(like: Array) -> Array:
+    return namespace(like).zeros((*like.shape[:-1], 1, 1), like.dtype)

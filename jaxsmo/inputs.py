@@ -4,6 +4,7 @@ A wrong shape or type always raises. A rule about values raises in a concrete ca
 """
 
 import dataclasses
+import math
 from collections.abc import Iterable
 from functools import reduce
 from typing import Any, NamedTuple
@@ -13,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsmo.arrays import Array, has_tracer, namespace
-from jaxsmo.kernels import MAX_DEGREE, Custom, Kernel
+from jaxsmo.kernels import MAX_DEGREE, Custom, Kernel, Precomputed
+from jaxsmo.sparse import as_csr, is_sparse
 
 DEFAULT_STEPS = {"jax": 10**7, "numpy": 10**6}  # the first is LIBSVM's; a NumPy step is a hundred times slower
 MOST_STEPS = 2**31 - 128  # the largest float32 that an int32 holds
@@ -37,8 +39,8 @@ def all_hold(rules: Iterable[Rule]) -> jax.Array:
 
 def as_numbers(name: str, value: Any, traced: bool) -> Array:
     """An array of booleans or real numbers. It is a NumPy one, unless `traced` or it holds a tracer."""
-    if hasattr(value, "toarray"):
-        raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    if is_sparse(value):
+        raise ValueError(f"{name} cannot be a sparse matrix{' under jit or vmap' if traced else ''}")
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; fill or remove them")
     try:
@@ -70,7 +72,8 @@ def as_scalar(name: str, value: Any, traced: bool) -> Array:
 
 
 def as_matrix(X: Any, traced: bool) -> Array:
-    X = as_floats("X", X, traced)
+    """Dense or, in a concrete call, sparse."""
+    X = as_csr(X) if is_sparse(X) and not traced and X.dtype.kind != "c" else as_floats("X", X, traced)
     if X.ndim != 2 or X.shape[1] == 0:
         raise ValueError(f"X must have shape (rows, features) with at least one feature, but it has {X.shape}")
     return X
@@ -89,7 +92,7 @@ def choice(name: str, value: Any, allowed: Iterable[str]) -> str:
 
 
 def finite(name: str, array: Array) -> Rule:
-    xp = namespace(array)
+    xp, array = namespace(array), array.data if is_sparse(array) else array
     with np.errstate(all="ignore"):
         holds = (xp is np and np.isfinite(array.sum())) or xp.isfinite(array).all()  # the sum needs no temporary
     return Rule(holds, f"{name} contains NaN or infinity")
@@ -103,6 +106,22 @@ def not_negative(name: str, value: Array) -> Rule:
     return Rule(value >= 0, f"{name} must be 0 or more, but it is {{}}", (value,))
 
 
+def formulation_rules(form: str, numbers: dict[str, Array]) -> list[Rule]:
+    rules = []
+    if (C := numbers.get("C")) is not None:
+        rules += [positive("C", C), *([finite("C", C)] if form == "nu_svr" else [])]
+    if (epsilon := numbers.get("epsilon")) is not None:
+        rules += [not_negative("epsilon", epsilon), finite("epsilon", epsilon)]
+    if (nu := numbers.get("nu")) is not None:
+        rules.append(Rule((nu > 0) & (nu <= 1), "nu must be above 0 and at most 1, but it is {}", (nu,)))
+    return rules
+
+
+def nu_is_feasible(nu: Array, limit: Array) -> Rule:
+    message = "specified nu is infeasible: it is {}, and the smaller class's share allows at most {:.6g}"
+    return Rule(nu <= limit * (1 + 4 * np.finfo(limit.dtype).eps), message, (nu, limit))
+
+
 def stopping(tol: Any, max_steps: Any, n: int, traced: bool, backend: str) -> tuple[Array, Array, list[Rule]]:
     tol = as_scalar("tol", tol, traced)
     steps = as_scalar("max_steps", max(DEFAULT_STEPS[backend], 100 * n) if max_steps is None else max_steps, traced)
@@ -112,6 +131,8 @@ def stopping(tol: Any, max_steps: Any, n: int, traced: bool, backend: str) -> tu
 
 def resolve_kernel(kernel: Kernel, X: Array, live: Array, traced: bool) -> tuple[Kernel, list[Rule]]:
     """The kernel with arrays for numbers and a number for "scale", and the rules that they must meet."""
+    if is_sparse(X) and isinstance(kernel, Custom | Precomputed):
+        raise ValueError("a kernel function or a precomputed kernel needs a dense X, but it is sparse")
     if isinstance(kernel, Custom):
         return jax.tree.map(lambda leaf: as_numbers("an argument of the kernel", leaf, traced), kernel), []
     numbers = {field.name: getattr(kernel, field.name) for field in dataclasses.fields(kernel)}
@@ -131,6 +152,15 @@ def _scale(X: Array, live: Array) -> Array:
     """scikit-learn's gamma="scale" for the live rows: 1 / (features × variance), or 1 if they do not vary."""
     xp = namespace(X, live)
     with np.errstate(all="ignore"):  # the rules report NaN and overflow
-        X = X - X[live.argmax(), 0]  # or rounding would give constant rows a variance
-        variance = X.var() if xp is np and live.all() else X.var(where=live[:, None])
+        shift = X[live.argmax(), 0]  # or rounding would give constant rows a variance
+        variance = _variance(X if live.all() else X[live], shift) if xp is np else (X - shift).var(where=live[:, None])
         return xp.where(variance == 0, 1, 1 / (X.shape[1] * xp.where(variance == 0, 1, variance)))
+
+
+def _variance(X: Array, shift: float) -> float:
+    """Of all entries, a strip at a time, so that X is not copied."""
+    count = math.prod(X.shape)
+    values = X.data if is_sparse(X) else X.ravel("K")
+    strips, zeros = np.array_split(values, len(values) // 2**16 + 1), count - len(values)
+    mean = shift + (sum((strip - shift).sum() for strip in strips) - zeros * shift) / count
+    return (sum(np.square(strip - mean).sum() for strip in strips) + (zeros and zeros * mean**2)) / count

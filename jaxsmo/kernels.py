@@ -19,6 +19,7 @@ DEGREE_BITS = 7
 MAX_DEGREE = 2**DEGREE_BITS - 1
 
 
+@register_dataclass
 @dataclass(frozen=True)
 class Kernel:
     """`kernel(X, Z)` is the (len(X), len(Z)) block, in NumPy for NumPy arrays."""
@@ -29,29 +30,42 @@ class Kernel:
     local: ClassVar[bool] = False
 
     def __call__(self, X: Array, Z: Array) -> Array:
-        raise NotImplementedError
+        return self.of_products(self.products(X, Z), self.squares(X)[:, None], self.squares(Z))
 
-    def given_squares(self, X: Array, Z: Array, X_squares: Array, Z_squares: Array) -> Array:
-        """The block, for a caller who already has each row's ‖x‖²."""
-        return self(X, Z)
+    def products(self, X: Array, Z: Array) -> Array:
+        """The block of x·z, which all kernels of one type share."""
+        return X @ Z.T
 
-    def centre(self, X: jax.Array, sample: jax.Array) -> jax.Array:
+    def squares(self, X: Array) -> Array:
+        """Each row's product with itself."""
+        return np.einsum("ij,ij->i", X, X) if namespace(X) is np else (X * X).sum(axis=1)
+
+    def of_products(self, products: Array, X_squares: Array, Z_squares: Array) -> Array:
+        """The kernel's values, element by element."""
+        return products
+
+    def centre(self, sample: Array) -> Array:
         """The point to subtract from every row, since x·z loses its digits far from the origin.
 
         It is the median of a sample of rows, which a wild one cannot drag away from the rest.
         """
-        return jnp.sort(X[sample], axis=0)[len(sample) // 2] if self.centred else jnp.zeros_like(X[0])
+        xp = namespace(sample)
+        return xp.sort(sample, axis=0)[len(sample) // 2] if self.centred else xp.zeros_like(sample[0])
 
     def closes_over_tracer(self, X: Any) -> bool:
         return False
 
     def astype(self, dtype: Any) -> Self:
         """The kernel with its real numbers in `dtype`, so that they do not widen the result."""
-        return jax.tree.map(lambda x: jnp.asarray(x, dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, self)
+        return jax.tree.map(lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, self)
 
-    def magnitude(self, X: jax.Array, squares: jax.Array) -> jax.Array:
+    def magnitude(self, squares: Array) -> Array:
         """For each row, the size of the numbers that are rounded in computing k(x, x)."""
-        return jnp.abs(jax.vmap(lambda x: self(x[None], x[None])[0, 0])(X))
+        return abs(self.of_products(squares, squares, squares))
+
+    def rounded_sizes(self, magnitude: Array) -> Array:
+        """For each row, the size of the numbers that are rounded in computing its values against the others."""
+        return magnitude if self.local else magnitude**0.5 * magnitude.max(axis=-1, keepdims=True) ** 0.5
 
 
 @register_dataclass
@@ -61,8 +75,13 @@ class Linear(Kernel):
 
     centred: ClassVar[bool] = True
 
-    def __call__(self, X: Array, Z: Array) -> Array:
-        return X @ Z.T
+
+@register_dataclass
+@dataclass(frozen=True)
+class AnchoredLinear(Linear):
+    """x·z for a problem whose coefficients do not add up to 0, and whose solution therefore depends on the origin."""
+
+    centred: ClassVar[bool] = False
 
 
 @register_dataclass
@@ -74,14 +93,11 @@ class RBF(Kernel):
     centred: ClassVar[bool] = True
     local: ClassVar[bool] = True
 
-    def __call__(self, X: Array, Z: Array) -> Array:
-        return self.given_squares(X, Z, (X * X).sum(axis=1), (Z * Z).sum(axis=1))
+    def of_products(self, products: Array, X_squares: Array, Z_squares: Array) -> Array:
+        xp = namespace(self, products)
+        return xp.exp(2 * self.gamma * xp.minimum(products - X_squares / 2 - Z_squares / 2, 0))
 
-    def given_squares(self, X: Array, Z: Array, X_squares: Array, Z_squares: Array) -> Array:
-        xp = namespace(self, X, Z)
-        return xp.exp(2 * self.gamma * xp.minimum(X @ Z.T - X_squares[:, None] / 2 - Z_squares / 2, 0))
-
-    def magnitude(self, X: jax.Array, squares: jax.Array) -> jax.Array:
+    def magnitude(self, squares: Array) -> Array:
         return 1 + 2 * self.gamma * squares
 
 
@@ -94,19 +110,19 @@ class Polynomial(Kernel):
     gamma: Array = None
     coef0: Array = 0.0
 
-    def __call__(self, X: Array, Z: Array) -> Array:
-        # By repeated squaring, because XLA's `pow` with a traced exponent is not vectorised.
-        xp = namespace(self, X, Z)
-        square = self.gamma * (X @ Z.T) + self.coef0
+    def of_products(self, products: Array, X_squares: Array, Z_squares: Array) -> Array:
+        # By repeated squaring, because `pow` is not vectorised, in XLA or for a negative base in NumPy.
+        xp = namespace(self, products)
+        square = self.gamma * products + self.coef0
         power = xp.ones_like(square)
-        for bit in range(DEGREE_BITS):
+        for bit in range(int(self.degree).bit_length() if xp is np else DEGREE_BITS):
             remaining = self.degree // 2**bit
             power = power * xp.where(remaining % 2 == 1, square, 1)
             square = xp.where(remaining > 1, square, 1) ** 2  # an unused square must not overflow
         return power
 
-    def magnitude(self, X: jax.Array, squares: jax.Array) -> jax.Array:
-        return self.degree * super().magnitude(X, squares)
+    def magnitude(self, squares: Array) -> Array:
+        return self.degree * super().magnitude(squares)
 
 
 @register_dataclass
@@ -117,8 +133,11 @@ class Sigmoid(Kernel):
     gamma: Array = None
     coef0: Array = 0.0
 
-    def __call__(self, X: Array, Z: Array) -> Array:
-        return namespace(self, X, Z).tanh(self.gamma * (X @ Z.T) + self.coef0)
+    def of_products(self, products: Array, X_squares: Array, Z_squares: Array) -> Array:
+        return namespace(self, products).tanh(self.gamma * products + self.coef0)
+
+    def magnitude(self, squares: Array) -> Array:
+        return super().magnitude(squares) + self.gamma * squares
 
 
 @register_dataclass
@@ -138,6 +157,12 @@ class Custom(Kernel):
     function: Partial
 
     def __call__(self, X: Array, Z: Array) -> Array:
+        return self.products(X, Z)
+
+    def squares(self, X: Array) -> Array:
+        return namespace(X).asarray(jax.vmap(lambda x: self(x[None], x[None])[0, 0])(X))
+
+    def products(self, X: Array, Z: Array) -> Array:
         block = self.function(jnp.asarray(X), jnp.asarray(Z))
         if jnp.shape(block) != (len(X), len(Z)):
             raise ValueError(

@@ -1,18 +1,20 @@
 """A fitted model: f(x) = Σ coefᵢ k(xᵢ, x) + b."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsmo.arrays import COMPILER_OPTIONS, Array, full_precision, is_traced, namespace, pad_rows, padded_size
+from jaxsmo.arrays import Array, is_traced, namespace
 from jaxsmo.dual import Solution
+from jaxsmo.expansion import Expansion
 from jaxsmo.inputs import as_matrix, finite, require
-from jaxsmo.kernels import Kernel, Precomputed
+from jaxsmo.kernels import Kernel, Linear, Precomputed
 from jaxsmo.rows import Subset
+from jaxsmo.sparse import is_sparse
 from jaxsmo.status import Status
 
 # Rows to predict × support vectors, in one block of kernel values.
@@ -32,8 +34,8 @@ class Model:
     status: Array  # a value of `Status`
     kernel: Kernel
     X: Array = field(repr=False)  # the training rows; no columns if the kernel is precomputed
-    classes: Array  # the negative and the positive label, as they were given
-    weights: Array = field(repr=False)  # w, or None
+    classes: Array  # the negative and the positive label, as they were given; None for regression
+    weights: Array = field(repr=False)  # w, if the kernel is linear and X is dense
 
     @staticmethod
     def of(solution: Solution, kernel: Kernel, X: Array, classes: Array) -> "Model":
@@ -52,12 +54,22 @@ class Model:
     @property
     def w(self) -> Array:
         """The normal of the separating plane, Σ coefᵢ xᵢ."""
-        if self.weights is None:
+        if not isinstance(self.kernel, Linear):
             raise AttributeError("w exists only for the Linear kernel")
-        return self.weights
+        return self.X.T @ self.coef if is_sparse(self.X) else self.weights
 
     def decision_function(self, X: Array) -> Array:
         """f(x) for each row of X. Outside a trace, it is computed in float64 and returned as a NumPy array."""
+        return self._map(lambda decisions: decisions, X, signs_only=False)
+
+    def predict(self, X: Array) -> Array:
+        """The label of each row of X, or for regression f(x). A decision of exactly 0 gives the positive label."""
+        if self.classes is None:
+            return self.decision_function(X)
+        positive = self._map(lambda decisions: decisions >= 0, X, signs_only=True)
+        return namespace(positive).where(positive, self.classes[1], self.classes[0])
+
+    def _map(self, finish: Callable[[Array], Array], X: Array, signs_only: bool) -> Array:
         if self.coef.ndim != 1:
             raise ValueError("this is a batch of models: call jax.vmap(lambda m: m.decision_function(X))(models)")
         traced = is_traced(self, X) or self.kernel.closes_over_tracer(self.X)
@@ -68,17 +80,24 @@ class Model:
             raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {width} {unit}")
         if not traced:
             require([finite("X", X)])
-        model = self if traced else jax.tree.map(np.asarray, self)
-        if precomputed or model.weights is not None:
+            return self._expansion().map(finish, X, signs_only)[0, 0]
+        if is_sparse(self.X):
+            raise ValueError("a model of sparse rows cannot predict under jit or vmap")
+        if precomputed or self.weights is not None:
             with jax.default_matmul_precision("highest"):
-                return X @ (model.coef if precomputed else model.weights) + model.b
-        expand = _expand if traced else _expand_from_host
-        return expand(model.kernel, model.X, model.coef, X) + model.b
+                return finish(X @ (self.coef if precomputed else self.weights) + self.b)
+        return finish(_expand(self.kernel, self.X, self.coef, X) + self.b)
 
-    def predict(self, X: Array) -> Array:
-        """The label of each row of X. A decision of exactly 0 gives the positive one."""
-        decision = self.decision_function(X)
-        return namespace(decision).where(decision >= 0, self.classes[1], self.classes[0])
+    def _expansion(self) -> Expansion:
+        coef, kernel = np.asarray(self.coef, float), jax.tree.map(np.asarray, self.kernel).astype(float)
+        support = np.flatnonzero(coef)
+        if isinstance(kernel, Precomputed):
+            rows = support
+        else:
+            rows = self.X[support] if is_sparse(self.X) else np.asarray(self.X)[support].astype(float, copy=False)
+        return Expansion(
+            kernel, rows, coef[None, None, support], np.full((1, 1), float(self.b)), np.array([len(support)])
+        )
 
 
 def _expand(kernel: Kernel, rows: Array, coef: Array, X: jax.Array) -> jax.Array:
@@ -87,7 +106,7 @@ def _expand(kernel: Kernel, rows: Array, coef: Array, X: jax.Array) -> jax.Array
     support, size = Subset.where(coef != 0), min(TILE[1], len(coef))
     positions = jnp.arange(-(-len(coef) // size) * size).reshape(-1, size)
     tiles = support.members[jnp.minimum(positions, support.size - 1)], positions < support.size
-    centre = kernel.centre(lax.stop_gradient(rows), support.sample())
+    centre = kernel.centre(lax.stop_gradient(rows)[support.sample()])
 
     def decide(queries: jax.Array) -> jax.Array:
         def product(index: jax.Array, real: jax.Array) -> jax.Array:
@@ -103,19 +122,3 @@ def _expand(kernel: Kernel, rows: Array, coef: Array, X: jax.Array) -> jax.Array
     padded = jnp.pad(X, ((0, -len(X) % parts), (0, 0)), mode="edge")
     with jax.default_matmul_precision("highest"):
         return lax.map(decide, padded.reshape(parts, len(padded) // parts, X.shape[1])).reshape(-1)[: len(X)]
-
-
-_compiled_expand = partial(jax.jit, compiler_options=COMPILER_OPTIONS)(_expand)
-
-
-def _expand_from_host(kernel: Kernel, rows: np.ndarray, coef: np.ndarray, X: np.ndarray) -> np.ndarray:
-    """`_expand` in float64, on shapes that are rounded up so that few need compiling."""
-    support = np.flatnonzero(coef)
-    if not len(support) or not len(X):
-        return np.zeros(len(X))
-    size = padded_size(len(support))
-    with full_precision():
-        rows, coef = jax.device_put((pad_rows(rows[support], size), np.pad(coef[support], (0, size - len(support)))))
-        tiles = (X[start : start + TILE[0]] for start in range(0, len(X), TILE[0]))
-        parts = [_compiled_expand(kernel, rows, coef, pad_rows(tile, padded_size(len(tile)))) for tile in tiles]
-    return np.concatenate(parts)[: len(X)]

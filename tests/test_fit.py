@@ -27,7 +27,7 @@ BAD_INPUTS = [
     ({"X": X[:0], "y": y[:0]}, "at least 2 rows"),
     ({"X": X + 1j}, "real numbers"),
     ({"X": [[1, 2], [3]]}, "rectangular"),
-    ({"X": sparse.csr_array(X)}, "sparse"),
+    ({"X": sparse.csr_array(X @ X.T), "kernel": Precomputed()}, "needs a dense X"),
     ({"X": np.ma.masked_greater(X, 2)}, "masked"),
     ({"y": y[1:]}, r"y must have shape \(100,\)"),
     ({"y": y[:, None]}, r"y must have shape \(100,\)"),

@@ -14,12 +14,16 @@ from jaxsmo.cli import main
 ROOT = Path(__file__).parent.parent
 # A module may import from its own folder, and from the layers before its own.
 LAYERS = [
-    {"arrays"},
-    {"dual", "kernels"},
-    {"status", "inputs", "rows"},
-    {"formulations", "duplicates", "model"},
+    {"arrays", "sparse", "files"},
+    {"dual", "kernels", "watch"},
+    {"status", "inputs", "tiles", "formulations", "duplicates"},
+    {"rows", "expansion", "posing"},
+    {"model"},
     {"solver", "reference"},
-    {"fit"},
+    {"engine"},
+    {"fit", "multiclass"},
+    {"estimators"},
+    {"sweep"},
     {"demo"},
     {"cli"},
     {"__init__", "__main__"},

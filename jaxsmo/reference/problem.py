@@ -7,9 +7,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from jaxsmo.arrays import full_precision
+from jaxsmo.arrays import Array, full_precision
 from jaxsmo.dual import Dual, Solution
 from jaxsmo.kernels import Kernel, Linear, Precomputed
+from jaxsmo.sparse import is_sparse, row_squares
 from jaxsmo.status import GAP_SLACK, Status
 
 ROW_CACHE_MB = 256
@@ -17,31 +18,39 @@ ROUNDING = 1e-14
 
 
 class Problem:
-    """The live rows of a dual."""
+    """The live variables of a dual. y is their sign, and a regression row has one of each."""
 
-    def __init__(self, kernel: Kernel, X: np.ndarray, dual: Dual, memory: float | None = None) -> None:
-        self.kernel, self.live = kernel, dual.live
-        self.y, self.C = dual.y[self.live], (dual.hi - dual.lo)[self.live]
+    def __init__(self, kernel: Kernel, X: Array, dual: Dual, memory: float | None = None) -> None:
+        self.kernel, self.live = kernel, dual.lo < dual.hi
+        sides, self.places = np.nonzero(self.live[:, dual.live])
+        self.y = np.where(dual.hi > 0, 1.0, -1.0)[self.live]
+        self.target, self.C = dual.y[self.live], (dual.hi - dual.lo)[self.live]
+        self.groups = [(sides == side) | (dual.groups == 1) for side in range(dual.groups)]
         self.n = len(self.y)
-        X = X[np.ix_(self.live, self.live)].T if isinstance(kernel, Precomputed) else X[self.live]
-        self.centre = np.median(X, axis=0) if kernel.centred else np.zeros(X.shape[1])
-        self.X = X - self.centre
+        precomputed, sparse = isinstance(kernel, Precomputed), is_sparse(X)
+        X = X[np.ix_(dual.live, dual.live)].T if precomputed else X[dual.live]
+        self.centre = np.median(X, axis=0) if kernel.centred and not sparse else None
+        self.X = X if self.centre is None else X - self.centre
         self.row = lru_cache(int((memory or ROW_CACHE_MB) * 2**20) // (8 * self.n))(self._row)
-        precomputed = isinstance(kernel, Precomputed)
-        self.diagonal = np.diagonal(X) if precomputed else np.array([self._values(x, x[None])[0] for x in self.X])
+        rows = (self.X[i : i + 1] for i in range(X.shape[0]))
+        self.diagonal = (np.diagonal(X) if precomputed else np.array([self._values(x, x)[0] for x in rows]))[
+            self.places
+        ]
         self.finite = bool(np.isfinite(self.diagonal).all())
 
-    def _values(self, x: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def _values(self, x: Array, others: Array) -> np.ndarray:
         with full_precision(), np.errstate(all="ignore"):  # a user's kernel is a JAX function
+            if is_sparse(x):
+                return self.kernel.of_products((others @ x.T).toarray()[:, 0], row_squares(x), row_squares(others))
             origin = x if self.kernel.local else 0  # so that distances come from differences, and keep their digits
-            return self.kernel(x[None] - origin, others - origin)[0]
+            return self.kernel(x - origin, others - origin)[0]
 
     def _row(self, i: int) -> np.ndarray:
-        return self._values(self.X[i], self.X)
+        return self._values(self.X[self.places[i] : self.places[i] + 1], self.X)[self.places]
 
     def errors(self, alpha: np.ndarray) -> np.ndarray:
         """E with b = 0, from scratch."""
-        return sum((alpha[i] * self.y[i] * self.row(i) for i in np.flatnonzero(alpha)), -self.y)
+        return sum((alpha[i] * self.y[i] * self.row(i) for i in np.flatnonzero(alpha)), -self.target)
 
     def resolution(self, alpha: np.ndarray) -> float:
         """The change in E from the last digit of the largest α. A smaller gap can be neither closed nor seen."""
@@ -52,14 +61,21 @@ class Problem:
         below, above = alpha < self.C, alpha > 0
         return np.where(self.y > 0, below, above), np.where(self.y > 0, above, below)
 
-    def extremes(self, alpha: np.ndarray, E: np.ndarray) -> tuple[float, float]:
+    def extremes(self, alpha: np.ndarray, E: np.ndarray, group: np.ndarray) -> tuple[float, float]:
         """The least E that can be raised and the greatest that can be lowered. At the optimum they do not cross."""
         can_rise, can_fall = self.movable(alpha)
-        return E[can_rise].min(), E[can_fall].max()
+        return E[can_rise & group].min(initial=np.inf), E[can_fall & group].max(initial=-np.inf)
+
+    def gaps(self, alpha: np.ndarray, E: np.ndarray) -> np.ndarray:
+        least, greatest = np.transpose([self.extremes(alpha, E, group) for group in self.groups])
+        return np.maximum(greatest - least, 0)
 
     def gap(self, alpha: np.ndarray, E: np.ndarray) -> float:
-        least, greatest = self.extremes(alpha, E)
-        return np.maximum(greatest - least, 0)
+        return self.gaps(alpha, E).max()
+
+    def bias(self, alpha: np.ndarray, E: np.ndarray, group: np.ndarray) -> float:
+        free, ends = group & (alpha > 0) & (alpha < self.C), np.array(self.extremes(alpha, E, group))
+        return -(E[free].mean() if free.any() else ends[~np.isinf(ends)].sum() / max(1, (~np.isinf(ends)).sum()))
 
     def best_pair(self, alpha: np.ndarray, i: int, j: int, E_i: float, E_j: float) -> tuple[float, float]:
         """The best αᵢ and αⱼ on the segment that the box and Σαy = 0 leave them."""
@@ -82,10 +98,9 @@ class Problem:
 
     def solution(self, alpha: np.ndarray, tol: float, steps: int, out_of_steps: bool) -> Solution:
         E = self.errors(alpha)
-        free = (alpha > 0) & (alpha < self.C)
-        b = -(E[free].mean() if free.any() else np.mean(self.extremes(alpha, E)))
-        w = (alpha * self.y) @ self.X if isinstance(self.kernel, Linear) else None
-        if w is not None:
+        b = np.array([[self.bias(alpha, E, group)] for group in self.groups])
+        w = np.bincount(self.places, alpha * self.y) @ self.X if isinstance(self.kernel, Linear) else None
+        if w is not None and self.centre is not None:
             b -= self.centre @ w
         gap = self.gap(alpha, E) + self.resolution(alpha)
         if not (self.finite and np.isfinite(E).all()):
@@ -94,9 +109,9 @@ class Problem:
             status = Status.CONVERGED
         else:
             status = Status.OUT_OF_STEPS if out_of_steps else Status.PRECISION_LIMIT
-        a = np.zeros(len(self.live))
+        a = np.zeros(self.live.shape)
         a[self.live] = alpha * self.y
-        objective = alpha.sum() - (alpha * self.y) @ (E + self.y) / 2
+        objective = (alpha * self.y) @ (self.target - E) / 2
         return Solution(a, b, objective, gap, np.int32(steps), np.int32(status), w)
 
 

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsmo.dual import TAU, Solution
+from jaxsmo.dual import TAU, Solution, Task
 from jaxsmo.reference.problem import Problem
+from jaxsmo.watch import Watch
 
 # Candidates closer than this share of the range tie, and the first wins. A step leaves its own pair tied,
 # and rounding should not decide between them.
 TIE = 1e-10
+STEPS_A_LOOK = 64  # at the clock
 
 
 class State(NamedTuple):
@@ -19,8 +21,9 @@ class State(NamedTuple):
 
 def select(problem: Problem, state: State, selection: str) -> tuple[int, int]:
     alpha, E = state
-    can_rise, can_fall = problem.movable(alpha)
-    gap = problem.gap(alpha, E)
+    gaps = problem.gaps(alpha, E)
+    gap, group = gaps.max(), problem.groups[gaps.argmax()]
+    can_rise, can_fall = (movable & group for movable in problem.movable(alpha))
     i = _first_best(np.where(can_rise, -E, -np.inf), gap)
     merit = np.where(can_fall, np.maximum(E - E[i], 0), 0)
     if selection == "second_order":
@@ -41,11 +44,13 @@ def step(problem: Problem, state: State, i: int, j: int) -> State:
     return State(alpha, E)
 
 
-def solve(problem: Problem, start: np.ndarray, tol: float, max_steps: int, selection: str) -> Solution:
-    alpha, steps = np.abs(start[problem.live]), 0
+def solve(problem: Problem, task: Task, selection: str, watch: Watch) -> Solution:
+    alpha, tol, max_steps, steps = np.abs(task.a[problem.live]), task.tol, task.max_steps, 0
     with np.errstate(all="ignore"):  # the status reports values that are not finite
         state = State(alpha, problem.errors(alpha))
         while problem.finite and problem.gap(*state) > max(tol, problem.resolution(state.alpha)) and steps < max_steps:
             state = step(problem, state, *select(problem, state, selection))
             steps += 1
+            if steps % STEPS_A_LOOK == 0 and not watch.go_on(problem.gap(*state), state.alpha):
+                max_steps = steps
         return problem.solution(state.alpha, tol, steps, steps >= max_steps)

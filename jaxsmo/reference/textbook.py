@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from jaxsmo import inputs
-from jaxsmo.formulations import classification
+from jaxsmo.formulations import decode
 from jaxsmo.kernels import KernelLike
 from jaxsmo.model import Model
+from jaxsmo.posing import pose
 from jaxsmo.reference.problem import Problem
 from jaxsmo.status import report
 
@@ -131,12 +132,12 @@ class _SMO:
 def _fit(
     run: Callable[[_SMO], None], X: Any, y: Any, C: Any, kernel: KernelLike, tol: Any, seed: int, max_steps: Any
 ) -> Model:
-    posed = classification(X, y, C, kernel, sample_weight=None, traced=False)
-    tol, max_steps, rules = inputs.stopping(tol, max_steps, len(posed.X), traced=False, backend="numpy")
+    posed = pose("c_svc", X, y, {"C": C}, kernel, weight=None, traced=False)
+    tol, max_steps, rules = inputs.stopping(tol, max_steps, posed.X.shape[0], traced=False, backend="numpy")
     inputs.require(posed.rules + rules)
     smo = _SMO(Problem(posed.kernel, posed.X, posed.dual), tol, seed, max_steps)
     with np.errstate(all="ignore"):  # the status reports values that are not finite
         run(smo)
         solution = smo.problem.solution(smo.alpha, tol, smo.steps, smo.steps >= max_steps)
     report(solution, tol, posed.dual.unbounded)
-    return Model.of(solution, posed.kernel, posed.X.copy(), posed.classes)
+    return Model.of(decode(posed.form, solution), posed.kernel, posed.X.copy(), posed.classes)

@@ -16,7 +16,7 @@ __all__ = ["CachedRows", "Change", "ComputedRows", "Points", "Rows", "StoredRows
 class Rows(Protocol):
     @property
     def shrinks(self) -> bool:
-        """Whether `update` is cheaper for fewer targets. If not, every live row must be a target."""
+        """Whether `product` is cheaper for fewer targets. If not, every live row must be a target."""
 
     @property
     def has_room(self) -> jax.Array | bool:
@@ -25,8 +25,8 @@ class Rows(Protocol):
     def block(self, points: Points, index: jax.Array) -> jax.Array:
         """K[index, index]"""
 
-    def update(self, points: Points, g: jax.Array, targets: Subset, change: Change) -> jax.Array:
-        """g, less K·change at the targets."""
+    def product(self, points: Points, targets: Subset, change: Change) -> jax.Array:
+        """(n,) K·change at the targets, and 0 elsewhere."""
 
     def remember(self, points: Points, change: Change, urgency: jax.Array) -> Self:
         """Keep the rows of variables that changed, and are likely to again. `urgency` ranks the others."""

@@ -32,9 +32,9 @@ class CachedRows:
 
     @staticmethod
     def empty(computed: ComputedRows, points: Points, capacity: int) -> "CachedRows":
-        n, dtype = len(points.X), computed.dtype
-        everyone = points.take(jnp.arange(n), dtype)
-        return CachedRows(computed, everyone, jnp.empty((capacity, n), dtype), jnp.full(n, -1, jnp.int32), jnp.int32(0))
+        n, dtype = points.n, computed.dtype
+        everyone = points.take_all(dtype)
+        return CachedRows(computed, everyone, lax.empty((capacity, n), dtype), jnp.full(n, -1, jnp.int32), jnp.int32(0))
 
     @property
     def has_room(self) -> jax.Array:
@@ -43,12 +43,12 @@ class CachedRows:
     def block(self, points: Points, index: jax.Array) -> jax.Array:
         return self.computed.block(points, index)
 
-    def update(self, points: Points, g: jax.Array, targets: Subset, change: Change) -> jax.Array:
+    def product(self, points: Points, targets: Subset, change: Change) -> jax.Array:
         slots = self.slot[change.rows.members]
         hits = Change.at(slots, jnp.where(slots >= 0, change.values, 0), len(self.matrix))
-        misses = Change.at(change.rows.members, jnp.where(slots < 0, change.values, 0), len(g))
-        product = combine_rows(self.matrix, hits)
-        return self.computed.update(points, targets.subtract(len(g), g, lambda index: product[index]), targets, misses)
+        misses = Change.at(change.rows.members, jnp.where(slots < 0, change.values, 0), len(self.slot))
+        kept = combine_rows(self.matrix, hits)
+        return targets.add_to(self.computed.product(points, targets, misses), len(kept), lambda index: kept[index])
 
     def remember(self, points: Points, change: Change, urgency: jax.Array) -> "CachedRows":
         """Add the missing rows. The most urgent others fill up the last batch."""

@@ -6,7 +6,6 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 
-from jaxsmo.kernels import Linear
 from jaxsmo.rows.points import Points
 from jaxsmo.rows.subset import Change, Subset
 
@@ -22,24 +21,23 @@ class ComputedRows:
     def block(self, points: Points, index: jax.Array) -> jax.Array:
         return points.block(index, self.dtype)
 
-    def update(self, points: Points, g: jax.Array, targets: Subset, change: Change) -> jax.Array:
-        targets = Subset(targets.members, targets.size * (change.rows.size > 0))
-        if isinstance(points.kernel, Linear):
+    def product(self, points: Points, targets: Subset, change: Change) -> jax.Array:
+        targets, zeros = Subset(targets.members, targets.size * (change.rows.size > 0)), jnp.zeros(points.n)
+        if points.has_weights:
             w = self.weights(points, change)
-            return targets.subtract(self.tile[0], g, lambda index: points.take(index, jnp.float64).X @ w)
+            return targets.add_to(zeros, self.tile[0], lambda index: points.take(index, jnp.float64).X @ w)
 
         def product(index: jax.Array) -> jax.Array:
             left = points.take(index, self.dtype)
 
             def add(total: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
-                tile = points.between(left, points.take(rows, self.dtype), self.dtype)
-                if self.dtype == "float64":  # the check: a batch shares the tile, and this becomes one matrix product
-                    return total + tile @ values
-                return total + (tile * values.astype(self.dtype)).sum(axis=1)  # which a CPU fuses with the kernel
+                return total + values.astype(self.dtype) @ points.between(
+                    points.take(rows, self.dtype), left, self.dtype
+                )
 
             return change.fold(self.tile[1], add, jnp.zeros(len(index)))
 
-        return targets.subtract(self.tile[0], g, product)
+        return targets.add_to(zeros, self.tile[0], product)
 
     def remember(self, points: Points, change: Change, urgency: jax.Array) -> Self:
         return self
@@ -50,4 +48,4 @@ class ComputedRows:
         def add(total: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
             return total + values @ points.take(rows, jnp.float64).X
 
-        return change.fold(self.tile[1], add, jnp.zeros_like(points.centre))
+        return change.fold(self.tile[1], add, jnp.zeros(points.X.shape[1]))

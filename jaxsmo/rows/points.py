@@ -1,12 +1,14 @@
 """The training rows, seen through a kernel."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxsmo.arrays import Array
-from jaxsmo.kernels import Kernel, Precomputed
+from jaxsmo.kernels import Kernel, Linear, Precomputed
+from jaxsmo.rows.packed import Packed
 from jaxsmo.rows.subset import Subset
 
 # Rows measured at a time, so that no centred copy of X is made.
@@ -26,45 +28,62 @@ class Taken(NamedTuple):
 
 class Points(NamedTuple):
     kernel: Kernel
-    X: Array
+    X: Array | Packed
     live: Subset
-    centre: jax.Array  # subtracted in float64, before any rounding to float32
-    squares: jax.Array  # (n,) ‖x − centre‖²
-    magnitude: jax.Array  # (n,) see `Kernel.magnitude`
+    centre: Array  # subtracted in float64, before any rounding to float32; None if that is done
+    squares: Array  # (n,) ‖x − centre‖²
+    magnitude: Array  # (n,) see `Kernel.magnitude`
 
     @staticmethod
-    def of(kernel: Kernel, X: jax.Array, live: jax.Array) -> "Points":
-        rows, zeros = Subset.where(live), jnp.zeros(len(X))
+    def of(kernel: Kernel, X: Array | Packed, live: jax.Array) -> "Points":
+        rows, zeros = Subset.where(live), jnp.zeros(X.shape[0])
         if isinstance(kernel, Precomputed):
             return Points(kernel, X, rows, zeros[:0], zeros, jnp.abs(jnp.diagonal(X)).astype(jnp.float64))
-        centre = kernel.centre(X, rows.sample()).astype(jnp.float64)
+        centre = kernel.centre(X[rows.sample()]).astype(jnp.float64)
 
-        def measure(sizes: jax.Array, positions: jax.Array, _real: jax.Array) -> jax.Array:
+        def measure(squares: jax.Array, positions: jax.Array, _real: jax.Array) -> jax.Array:
             index = rows.members[positions]
-            centred = X[index] - centre
-            squares = (centred * centred).sum(axis=1)
-            return sizes.at[:, index].set(jnp.stack([squares, kernel.magnitude(centred, squares)]))
+            return squares.at[index].set(kernel.squares(X[index] - centre))
 
-        return Points(kernel, X, rows, centre, *rows.fold(STRIP, measure, jnp.stack([zeros, zeros])))
+        squares = rows.fold(STRIP, measure, zeros) + (X.tail_squares if isinstance(X, Packed) else 0)
+        return Points(kernel, X, rows, centre, squares, kernel.magnitude(squares))
+
+    @property
+    def n(self) -> int:
+        return len(self.squares)
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether K·a is X·w for a dense w."""
+        return isinstance(self.kernel, Linear) and not (isinstance(self.X, Packed) and self.X.has_tail)
 
     def take(self, index: jax.Array, dtype: Any) -> Taken:
-        X = self.X[index, : len(self.centre)] - self.centre
+        X = jnp.zeros((len(index), 0)) if isinstance(self.kernel, Precomputed) else self.X[index]
+        X = X if self.centre is None else X - self.centre
         return Taken(index, X.astype(dtype), self.squares[index].astype(dtype))
 
+    def take_all(self, dtype: Any) -> Taken:
+        everyone = lax.iota(jnp.int32, self.n)
+        return (
+            Taken(everyone, cast(jax.Array, self.X), self.squares)
+            if self.centre is None
+            else self.take(everyone, dtype)
+        )
+
     def between(self, left: Taken, right: Taken, dtype: Any) -> jax.Array:
+        """K[left, right]. A caller's matrix that is not quite symmetric is read by columns, since g = y − Ka."""
         if isinstance(self.kernel, Precomputed):
-            return self.X[left.members[:, None], right.members].astype(dtype)
-        return self.kernel.astype(dtype).given_squares(left.X, right.X, left.squares, right.squares)
+            return self.X[right.members, left.members[:, None]].astype(dtype)
+        kernel = self.kernel.astype(dtype)
+        products = kernel.products(left.X, right.X)
+        if isinstance(self.X, Packed) and self.X.has_tail:
+            products += self.X.tail_products(left.members, right.members, dtype)
+        return kernel.of_products(products, left.squares[:, None], right.squares)
 
     def block(self, index: jax.Array, dtype: Any) -> jax.Array:
         """K[index, index]"""
         taken = self.take(index, dtype)
         return self.between(taken, taken, dtype)
-
-    def rounded_sizes(self, live: jax.Array) -> jax.Array:
-        """For each row, the size of the numbers that are rounded in computing its values against the live rows."""
-        own = jnp.where(live, self.magnitude, 0)
-        return own if self.kernel.local else jnp.sqrt(own) * jnp.sqrt(own.max())
 
     def float32_error(self) -> jax.Array:
         """The typical error in a sample of float32 kernel values. It shows what `magnitude` cannot know."""

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsmo.kernels import Precomputed
 from jaxsmo.rows.points import Points
 from jaxsmo.rows.subset import Change, Subset
 
@@ -21,9 +20,8 @@ def combine_rows(matrix: jax.Array, change: Change) -> jax.Array:
 
     def add(total: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
         # Written out, so that it fuses into one pass that copies no row.
-        scaled = values.astype(matrix.dtype)
         return total + sum(
-            scaled[k] * lax.dynamic_index_in_dim(matrix, rows[k], keepdims=False) for k in range(len(rows))
+            values[k] * lax.dynamic_index_in_dim(matrix, rows[k], keepdims=False) for k in range(len(rows))
         )
 
     return change.fold(ROWS_A_PASS, add, jnp.zeros(matrix.shape[1]))
@@ -40,7 +38,7 @@ class StoredRows:
 
     @staticmethod
     def of(points: Points, live: jax.Array, dtype: str, dense: bool) -> "StoredRows":
-        n = len(points.X)
+        n = points.n
         # A removed row may hold anything, and infinity times its zero coefficient is not zero.
         strip, everyone = min(n, STRIP), points.take(jnp.where(live, jnp.arange(n), points.live.members[0]), dtype)
 
@@ -50,16 +48,17 @@ class StoredRows:
             return lax.dynamic_update_slice_in_dim(matrix, values, start, 0)
 
         matrix = lax.fori_loop(jnp.int32(0), jnp.int32(-(-n // strip)), fill, jnp.empty((n, n), dtype))
-        # Its rows stand for K's columns, which matters only if a caller's matrix is not quite symmetric.
-        return StoredRows(matrix.T if isinstance(points.kernel, Precomputed) else matrix, dense)
+        return StoredRows(matrix, dense)
 
     def block(self, points: Points, index: jax.Array) -> jax.Array:
-        return self.matrix[index[:, None], index]
+        if len(index) == len(self.matrix):  # a working set of all rows holds them in order
+            return self.matrix
+        return self.matrix.at[index[:, None], index].get(mode="promise_in_bounds")
 
-    def update(self, points: Points, g: jax.Array, targets: Subset, change: Change) -> jax.Array:
+    def product(self, points: Points, targets: Subset, change: Change) -> jax.Array:
         if not self.dense:
-            return g - combine_rows(self.matrix, change)
-        return g - change.dense.astype(self.matrix.dtype) @ self.matrix
+            return combine_rows(self.matrix, change)
+        return (change.dense.astype(self.matrix.dtype) @ self.matrix).astype(jnp.float64)
 
     def remember(self, points: Points, change: Change, urgency: jax.Array) -> Self:
         return self

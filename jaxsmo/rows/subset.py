@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsmo.arrays import in_any_member
+from jaxsmo.arrays import SAMPLE, in_any_member
 
 Carry = TypeVar("Carry")
-SAMPLE = 31
 
 
 class Subset(NamedTuple):
@@ -44,12 +43,12 @@ class Subset(NamedTuple):
 
         return lax.fori_loop(jnp.int32(0), (self.size + tile - 1) // tile, body, start)
 
-    def subtract(self, tile: int, vector: jax.Array, amount: Callable[[jax.Array], jax.Array]) -> jax.Array:
-        """`vector`, less `amount(members)` at the members, a tile at a time."""
+    def add_to(self, vector: jax.Array, tile: int, amount: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        """`vector`, plus `amount(members)` at the members, a tile at a time."""
 
         def add(vector: jax.Array, positions: jax.Array, real: jax.Array) -> jax.Array:
             index = self.members[positions]
-            return vector.at[jnp.where(real, index, len(vector))].subtract(amount(index), mode="drop")
+            return vector.at[jnp.where(real, index, len(vector))].add(amount(index), mode="drop")
 
         return self.fold(tile, add, vector)
 

@@ -1,41 +1,53 @@
-"""Driving a concrete fit from the host, an epoch at a time, which keeps it open to Ctrl-C."""
+"""Driving a concrete fit from the host, an epoch at a time, which keeps it open to a `Watch`."""
 
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
-from jaxsmo.arrays import COMPILER_OPTIONS, full_precision
-from jaxsmo.dual import Solution
+from jaxsmo.arrays import COMPILER_OPTIONS
+from jaxsmo.dual import Solution, Task
 from jaxsmo.kernels import Kernel
 from jaxsmo.rows import Points
+from jaxsmo.rows.packed import Packed
 from jaxsmo.solver import outer
 from jaxsmo.solver.check import conclude
 from jaxsmo.solver.plan import Options, Plan
+from jaxsmo.solver.state import Problem
+from jaxsmo.watch import Watch
 
 Carry = TypeVar("Carry")
 
 
-def solve_from_host(options: Options, kernel: Kernel, X: Any, task: outer.Task, device: jax.Device) -> Solution:
-    """Solve with NumPy arrays in and out."""
+def solve_from_host(options: Options, kernel: Kernel, X: Any, task: Task, device: jax.Device, watch: Watch) -> Solution:
+    """Solve with NumPy arrays in and out. The caller provides `full_precision`."""
     plan = Plan.of(options, kernel, X.shape, on_cpu=device.platform == "cpu")
-    if plan.inner_loop == "pallas" and device.platform != "gpu":
-        raise ValueError(f'inner_loop="pallas" needs an NVIDIA GPU, but this fit is on {device}')
-    with full_precision(), jax.default_device(device):
-        X = jax.device_put(X, device)
-        # X is put back, because passing it through a compiled function would copy it.
-        problem, progress = _call(_pose, plan, kernel, X, task)
-        problem = problem._replace(points=problem.points._replace(X=X))
-        for dtype in plan.dtypes:
-            if progress.unsettled:
-                phase = plan._replace(dtype=dtype)
-                rows = _call(outer.own_rows, phase, problem)
-                progress = outer.refine(outer.Driver(_repeat, _call), phase, problem, rows, progress)
-        return jax.device_get(_call(conclude, plan, problem, progress))
+    plan = plan._replace(cached=plan.cached or (isinstance(X, Packed) and X.has_tail and not plan.side_by_side))
+    stop = np.int64(0)
+
+    def call(piece: Callable[..., Any], plan: Plan, *arguments: Any) -> Any:
+        if watch.expired:  # taking its steps away brings a fit to an orderly end
+            arguments = tuple(x._replace(max_steps=stop) if isinstance(x, Problem) else x for x in arguments)
+        result = _compiled(piece)(plan, *arguments)
+        if piece is outer.epoch and int(result[1].steps):
+            watch.go_on(np.subtract(*jax.device_get((result[1].top, result[1].bottom))).max(), result[1].a)
+        return result
+
+    X = jax.device_put(X, device)
+    # X is put back, because passing it through a compiled function would copy it.
+    problem, progress = call(_pose, plan, kernel, X, task)
+    problem = problem._replace(points=problem.points._replace(X=X))
+    for dtype in plan.dtypes:
+        if progress.unsettled:
+            phase = plan._replace(dtype=dtype)
+            rows = call(outer.own_rows, phase, problem)
+            progress = outer.refine(outer.Driver(_repeat, call), phase, problem, rows, progress)
+    return jax.device_get(call(conclude, plan, problem, progress))
 
 
-def _pose(plan: Plan, kernel: Kernel, X: jax.Array, task: outer.Task) -> Any:
+def _pose(plan: Plan, kernel: Kernel, X: jax.Array, task: Task) -> Any:
     problem, progress = outer.pose(plan, Points.of(kernel, X, task.dual.live), task)
     return problem._replace(points=problem.points._replace(X=None)), progress
 
@@ -44,10 +56,6 @@ def _repeat(condition: Callable[[Carry], jax.Array], body: Callable[[Carry], Car
     while condition(carry):
         carry = body(carry)
     return carry
-
-
-def _call(piece: Callable[..., Any], plan: Plan, *arguments: Any) -> Any:
-    return _compiled(piece)(plan, *arguments)
 
 
 @cache

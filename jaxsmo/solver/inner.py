@@ -2,24 +2,32 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsmo.dual import Dual
 from jaxsmo.solver import keys, pair
 
 # A GPU's host reads the loop's condition back on every turn, so a turn there takes several steps.
 PORTABLE_STEPS_A_TURN = 4
 
 
+class Subproblem(NamedTuple):
+    """The dual of a change in a working set's variables, as vectors."""
+
+    g: jax.Array
+    lo: jax.Array
+    hi: jax.Array
+    group: jax.Array | None = None
+
+
 class ArrayBlock:
     """A `pair.Block` of ordinary arrays."""
 
-    def __init__(self, K: jax.Array, lo: jax.Array, hi: jax.Array, diagonal: jax.Array) -> None:
-        self.K, self.lo, self.hi, self.diagonal = K, lo, hi, diagonal
+    def __init__(self, K: jax.Array, diagonal: jax.Array, problem: Subproblem) -> None:
+        self.K, self.diagonal, self.lo, self.hi, self.group = K, diagonal, *problem[1:]
 
     @property
     def index(self) -> jax.Array:
@@ -60,13 +68,12 @@ def iterate(
 
 
 def solve_on_cpu(
-    K: jax.Array, dual: Dual, tol: jax.Array, max_steps: jax.Array, select: pair.Selection
+    K: jax.Array, problem: Subproblem, tol: jax.Array, max_steps: jax.Array, select: pair.Selection
 ) -> tuple[jax.Array, jax.Array]:
-    def loop(block: tuple[jax.Array, ...], *rest: jax.Array) -> tuple[jax.Array, jax.Array]:
-        g, tol, max_steps = rest
-        return iterate(ArrayBlock(*block), g, tol, max_steps, select)
+    def loop(block: tuple[jax.Array, jax.Array, Subproblem], tol: jax.Array, max_steps: jax.Array) -> Any:
+        return iterate(ArrayBlock(*block), block[2].g, tol, max_steps, select)
 
-    return _as_one_kernel(loop)((K, dual.lo, dual.hi, diagonal_of(K)), dual.y, tol, max_steps)
+    return _as_one_kernel(loop)((K, diagonal_of(K), problem), tol, max_steps)
 
 
 def _as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,10 +86,9 @@ def _as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def solve_portably(
-    K: jax.Array, dual: Dual, tol: jax.Array, max_steps: jax.Array, select: pair.Selection
+    K: jax.Array, problem: Subproblem, tol: jax.Array, max_steps: jax.Array, select: pair.Selection
 ) -> tuple[jax.Array, jax.Array]:
-    block = ArrayBlock(K, dual.lo, dual.hi, diagonal_of(K))
-    return iterate(block, dual.y, tol, max_steps, select, PORTABLE_STEPS_A_TURN)
+    return iterate(ArrayBlock(K, diagonal_of(K), problem), problem.g, tol, max_steps, select, PORTABLE_STEPS_A_TURN)
 
 
 def diagonal_of(K: jax.Array) -> jax.Array:

@@ -42,20 +42,21 @@ def place(key: jax.Array, size: int) -> jax.Array:
 
 
 def largest(*keys: jax.Array) -> tuple[jax.Array, ...]:
-    """The maximum of each array of keys along its first axis, in one pass.
+    """The maximum of each array of keys along its last axis, in one pass.
 
     XLA:CPU fuses and vectorises a reduction of several arrays, but splits that of one array into slow
     stages. So a lone array is reduced together with its minimum, which changes nothing.
     """
     limits = np.iinfo(keys[0].dtype)
     lowest, highest = keys[0].dtype.type(limits.min), keys[0].dtype.type(limits.max)
+    axis = (keys[0].ndim - 1,)
     if len(keys) > 1:
-        return lax.reduce(keys, (lowest,) * len(keys), lambda x, y: tuple(map(lax.max, x, y)), (0,))
-    ends = lax.reduce(keys * 2, (lowest, highest), lambda x, y: (lax.max(x[0], y[0]), lax.min(x[1], y[1])), (0,))
+        return lax.reduce(keys, (lowest,) * len(keys), lambda x, y: tuple(map(lax.max, x, y)), axis)
+    ends = lax.reduce(keys * 2, (lowest, highest), lambda x, y: (lax.max(x[0], y[0]), lax.min(x[1], y[1])), axis)
     return (lax.max(*ends),)
 
 
 def maxima(*vectors: jax.Array) -> list[jax.Array]:
-    """The exact maximum of each vector of floats."""
+    """The exact maximum of each array of floats along its last axis."""
     tops = largest(*map(_ordered_bits, vectors))
     return [lax.bitcast_convert_type(_ordered(top), vectors[0].dtype) for top in tops]

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from jaxsmo.dual import Dual
 from jaxsmo.solver import inner, keys, pair
 
 THREADS = 128
@@ -20,9 +19,10 @@ WHOLE = ((),) if jax.__version_info__ < (0, 11) else ()  # `load` took an index 
 class RegisterBlock:
     """A `pair.Block` whose vectors are spread over the threads, so that reading one element is a reduction."""
 
-    def __init__(self, K: Any, lo: Any, hi: Any, diagonal: Any, index: Any) -> None:
+    def __init__(self, K: Any, lo: Any, hi: Any, diagonal: Any, index: Any, group: Any = None) -> None:
         self.K, self.size = K, K.shape[0]
         self.lo, self.hi, self.diagonal, self.index = map(self.load, (lo, hi, diagonal, index))
+        self.group = None if group is None else self.load(group)
 
     def load(self, ref: Any) -> jax.Array:
         width = next(width for width in (4, 2, 1) if self.size % (width * THREADS) == 0)
@@ -39,17 +39,16 @@ class RegisterBlock:
 
 
 def solve(
-    K: jax.Array, dual: Dual, tol: jax.Array, max_steps: jax.Array, select: pair.Selection
+    K: jax.Array, problem: inner.Subproblem, tol: jax.Array, max_steps: jax.Array, select: pair.Selection
 ) -> tuple[jax.Array, jax.Array]:
-    def body(
-        K: Any, g: Any, lo: Any, hi: Any, diagonal: Any, index: Any, tol: Any, limit: Any, a: Any, steps: Any
-    ) -> None:
-        block = RegisterBlock(K, lo, hi, diagonal, index)
+    def body(g: Any, tol: Any, limit: Any, *refs: Any) -> None:
+        block, (a, steps) = RegisterBlock(*refs[:-2]), refs[-2:]
         a[...], steps[0] = inner.iterate(block, block.load(g), tol[0], limit[0], select)
 
     size = len(K)
     results = jax.ShapeDtypeStruct((size,), K.dtype), jax.ShapeDtypeStruct((1,), jnp.int32)
-    operands = K, *dual, inner.diagonal_of(K), jnp.arange(size, dtype=jnp.int32), tol[None], max_steps[None]
+    block = K, problem.lo, problem.hi, inner.diagonal_of(K), jnp.arange(size, dtype=jnp.int32), problem.group
+    operands = problem.g, tol[None], max_steps[None], *jax.tree.leaves(block)
     with jax.enable_x64(K.dtype == jnp.float64):
         a, steps = plgpu.kernel(body, out_type=results)(*operands)
     return a, steps[0]

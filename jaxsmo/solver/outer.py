@@ -10,8 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsmo.arrays import Array
-from jaxsmo.dual import Dual
+from jaxsmo.dual import Task
 from jaxsmo.rows import CachedRows, Change, ComputedRows, Points, Rows, StoredRows, Subset
 from jaxsmo.solver import rounds, shrinking
 from jaxsmo.solver.check import check
@@ -20,15 +19,6 @@ from jaxsmo.solver.state import Problem, Progress, State
 
 # Bounds the time between two returns to the driver, and how long stale rows can be ignored.
 ROUNDS_AN_EPOCH = 32
-
-
-class Task(NamedTuple):
-    """What a fit has of its own, beside the kernel and the rows, which a batch may share."""
-
-    dual: Dual
-    a: Array  # a feasible start
-    tol: Array
-    max_steps: Array
 
 
 class Driver(NamedTuple):
@@ -40,7 +30,8 @@ def pose(plan: Plan, points: Points, task: Task) -> tuple[Problem, Progress]:
     dual, a, tol = jax.tree.map(lambda x: x.astype(jnp.float64), task[:3])
     max_steps = task.max_steps.astype(jnp.int64)
     error = points.float32_error() if plan.dtype == "float32" else jnp.float64(0)
-    problem = Problem(points, dual, tol, max_steps, points.rounded_sizes(dual.live), error)
+    sizes = points.kernel.rounded_sizes(jnp.where(dual.live, points.magnitude, 0))
+    problem = Problem(points, dual, tol, max_steps, sizes, error)
     zero, yes = jnp.int64(0), jnp.bool(True)
     return problem, Progress(a, jnp.zeros_like(a), dual.y, jnp.float64(jnp.inf), jnp.float64(0), zero, zero, yes, yes)
 
@@ -48,7 +39,7 @@ def pose(plan: Plan, points: Points, task: Task) -> tuple[Problem, Progress]:
 def own_rows(plan: Plan, problem: Problem) -> Rows:
     """The rows of a fit that shares them with no other."""
     points = problem.points
-    if len(points.X) <= plan.working_set:
+    if points.n <= plan.working_set:
         return StoredRows.of(points, problem.dual.live, plan.dtype, dense=True)
     computed = ComputedRows(plan.dtype, plan.tile)
     capacity = plan.cache_rows(*points.X.shape)
@@ -57,9 +48,11 @@ def own_rows(plan: Plan, problem: Problem) -> Rows:
 
 def resume(plan: Plan, problem: Problem, rows: Rows, progress: Progress) -> State:
     if rows.shrinks:
-        return shrinking.all_asleep(State.resume(problem, progress, plan.working_set), progress.base_a)
-    g = rows.update(problem.points, progress.g, problem.points.live, Change.of(progress.a - progress.base_a))
-    return State.resume(problem, progress._replace(g=g), plan.working_set)
+        return shrinking.all_asleep(
+            State.at(problem, progress.a, progress.g, progress.steps, plan.working_set), progress.base_a
+        )
+    g = progress.g - rows.product(problem.points, problem.points.live, Change.of((progress.a - progress.base_a).sum(0)))
+    return State.at(problem, progress.a, g, progress.steps, plan.working_set)
 
 
 def epoch(plan: Plan, rows: Rows, state: State, problem: Problem) -> tuple[Rows, State]:

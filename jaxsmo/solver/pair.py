@@ -18,6 +18,7 @@ class Block(Protocol):
     lo: jax.Array
     hi: jax.Array
     diagonal: jax.Array
+    group: jax.Array | None  # 0 or 1 for each variable, if a pair must lie within a group
 
     @property
     def index(self) -> jax.Array:
@@ -43,10 +44,17 @@ class State(NamedTuple):
 
 def init(block: Block, a: jax.Array, g: jax.Array) -> State:
     """Find the pair with the largest Eⱼ − Eᵢ = gᵢ − gⱼ in which aᵢ can rise and aⱼ can fall."""
-    i, j = block.argmax((g, a < block.hi), (-g, a > block.lo))
-    top = block.at(jnp.where(a < block.hi, g, -jnp.inf), i)
-    bottom = block.at(jnp.where(a > block.lo, g, jnp.inf), j)
-    return State(a, g, i, j, top - bottom)
+    can_rise, can_fall = a < block.hi, a > block.lo
+
+    def pair(i: jax.Array, j: jax.Array, can_rise: jax.Array, can_fall: jax.Array) -> tuple[jax.Array, ...]:
+        return i, j, block.at(jnp.where(can_rise, g, -jnp.inf), i) - block.at(jnp.where(can_fall, g, jnp.inf), j)
+
+    if block.group is None:
+        return State(a, g, *pair(*block.argmax((g, can_rise), (-g, can_fall)), can_rise, can_fall))
+    masks = [(can_rise & (block.group == k), can_fall & (block.group == k)) for k in (0, 1)]
+    ends = block.argmax(*((values, mask) for both in masks for values, mask in zip((g, -g), both, strict=True)))
+    first, second = pair(ends[0], ends[1], *masks[0]), pair(ends[2], ends[3], *masks[1])
+    return State(a, g, *(jnp.where(first[2] >= second[2], *both) for both in zip(first, second, strict=True)))
 
 
 Selection = Callable[[Block, State, jax.Array, jax.Array], jax.Array]
@@ -70,6 +78,8 @@ def step(block: Block, state: State, select: Selection) -> State:
     a, g, i = state.a, state.g, state.i
     row_i = block.row(i)
     slope = block.at(g, i) - g
+    if block.group is not None:
+        slope = jnp.where(block.group == block.at(block.group, i), slope, 0)
     curvature = jnp.maximum(block.at(block.diagonal, i) + block.diagonal - 2 * row_i, TAU)
     j = select(block, state, slope, curvature)
 

@@ -1,12 +1,16 @@
 """The settings that decide shapes and code paths, for each kind of device."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
-from jaxsmo.kernels import Kernel, Linear, Precomputed
-from jaxsmo.solver import inner
+from jaxsmo import inputs
+from jaxsmo.arrays import has_tracer
+from jaxsmo.kernels import Custom, Kernel, Linear, Precomputed
+from jaxsmo.solver import inner, pair
+from jaxsmo.sparse import is_sparse
 
 INNER_LOOPS = ("auto", "cpu", "portable", "pallas")
 MB = 2**20
@@ -19,6 +23,14 @@ ACCELERATOR_WORKING_SET, ACCELERATOR_TILE = 1024, (16384, 1024)
 FLOAT64_MAX_ROWS = 512
 # Below this many features, a CPU computes a row about as fast as it first writes and then reads one.
 CACHE_MIN_FEATURES = 400
+# A concrete fit of up to this many rows gets its whole matrix. Each further fit that shares it adds as many.
+STORED_ROWS = 1024
+# On a stored matrix, a round is so cheap that a small working set pays. Up to a point, no round is cheaper still.
+WHOLE_ROWS, STACK_WORKING_SET = 2304, 512
+# Up to this many rows, shrinking would save less than it costs.
+UNSHRUNK_ROWS = 6144
+WIDE_FEATURES, WIDE_WORKING_SET, STACK_TILE = 128, 256, (512, 128)
+STACK_VALUES = 2**20  # in a CPU's stack of small matrices, which then stays in its cache
 
 
 class Options(NamedTuple):
@@ -29,6 +41,28 @@ class Options(NamedTuple):
     memory: float | None  # in MB
     x64: bool
     result_dtype: str
+    backend: str = "jax"
+    shrinking: bool = True
+
+    @staticmethod
+    def of(selection: str, backend: str, inner_loop: str, memory: float | None, traced: bool) -> "Options":
+        if memory is not None:
+            if has_tracer(memory):
+                raise ValueError("memory decides shapes, so it must be a plain number and not a traced one")
+            budget = inputs.as_scalar("memory", memory, traced=False)
+            inputs.require([inputs.positive("memory", budget), inputs.finite("memory", budget)])
+            memory = float(budget)
+        if inputs.choice("backend", backend, inputs.DEFAULT_STEPS) == "numpy" and traced:
+            raise ValueError('backend="numpy" cannot run under jit or vmap')
+        x64 = jnp.result_type(float) == jnp.float64
+        return Options(
+            selection=inputs.choice("selection", selection, pair.SELECTIONS),
+            inner_loop=inputs.choice("inner_loop", inner_loop, INNER_LOOPS),
+            memory=memory,
+            x64=x64,
+            result_dtype="float32" if traced and not x64 else "float64",
+            backend=backend,
+        )
 
 
 class Plan(NamedTuple):
@@ -40,6 +74,8 @@ class Plan(NamedTuple):
     working_set: int
     tile: tuple[int, int]  # rows to update × changed variables, in one block of kernel values
     cached: bool
+    shrinking: bool
+    stored: bool = False  # in a stack
 
     @staticmethod
     def of(options: Options, kernel: Kernel, shape: tuple[int, ...], on_cpu: bool) -> "Plan":
@@ -53,7 +89,41 @@ class Plan(NamedTuple):
         else:
             working_set, tile = min(-(-n // 128) * 128, ACCELERATOR_WORKING_SET), ACCELERATOR_TILE
         dtype = "float64" if options.x64 or (inner_loop == "cpu" and n <= FLOAT64_MAX_ROWS) else "float32"
-        return Plan(options.selection, inner_loop, memory, dtype, options.result_dtype, working_set, tile, cached)
+        sizes = working_set, tile
+        return Plan(
+            options.selection, inner_loop, memory, dtype, options.result_dtype, *sizes, cached, options.shrinking
+        )
+
+    @staticmethod
+    def for_stack(options: Options, kernel: Kernel, X: Any, n: int, fits: int, on_cpu: bool) -> "Plan | None":
+        """The plan for `fits` concrete fits on n of the rows, or None if they are too large for a stack."""
+        # Settings that a stack ignores are fixed, so that they compile nothing.
+        plan = Plan.of(options, kernel, (n, X.shape[1]), on_cpu)._replace(cached=False, shrinking=True, stored=True)
+        if options.backend != "jax":
+            return None
+        if isinstance(kernel, Custom):  # whose rounding in float32 cannot be known
+            plan = plan._replace(dtype="float64")
+        computable = not (plan.side_by_side or is_sparse(X) or isinstance(kernel, Custom | Precomputed))
+        wide = X.shape[1] >= WIDE_FEATURES and not isinstance(kernel, Linear)
+        most = STORED_ROWS * (1 if computable else 2) * (4 if plan.side_by_side else 1) * max(1, fits - 1)
+        if computable and not wide:
+            most = min(most, WHOLE_ROWS)
+        if n <= STORED_ROWS or (n <= most and plan.stack_bytes(1, n) <= plan.memory):
+            whole = n <= WHOLE_ROWS * 3 // 2  # picking a block out of a matrix costs more than computing narrow rows
+            return plan if plan.side_by_side else plan._replace(working_set=n if whole else WIDE_WORKING_SET)
+        if not computable or n > UNSHRUNK_ROWS:
+            return None
+        working_set = WIDE_WORKING_SET if wide else STACK_WORKING_SET
+        return plan._replace(stored=False, cached=wide, working_set=working_set, tile=STACK_TILE)
+
+    def stack_bytes(self, depth: int, n: int) -> int:
+        return depth * (2 * n * n * self.itemsize if self.stored else self.bytes_a_fit(n))  # products and values
+
+    def stack_depth(self, n: int, subsets: int) -> int:
+        """How many subsets of n rows to stack: a power of 2, so that few shapes are compiled."""
+        room = self.memory // (4 * self.stack_bytes(1, n)) if self.side_by_side else STACK_VALUES // n**2
+        room = room if self.stored else 1
+        return min(1 << max(room, 1).bit_length() - 1, 1 << (subsets - 1).bit_length())
 
     @property
     def dtypes(self) -> tuple[str, ...]:
@@ -75,7 +145,7 @@ class Plan(NamedTuple):
 
     @property
     def itemsize(self) -> int:
-        return jax.numpy.dtype(self.dtype).itemsize
+        return jnp.dtype(self.dtype).itemsize
 
     def bytes_a_fit(self, n: int) -> int:
         """What a fit needs beside a stored matrix: two copies of its block, and its vectors."""
@@ -83,7 +153,9 @@ class Plan(NamedTuple):
 
     def cache_rows(self, n: int, features: int) -> int:
         """How many rows to cache: within the budget, and no more than are likely to be support vectors."""
-        capacity = min(self.memory // (n * self.itemsize) - features, n // 4)  # the cache holds a copy of X too
+        capacity = min(
+            self.memory // (n * self.itemsize) - features, max(n // 4, min(n // 2, 2048))
+        )  # the cache holds a copy of X too
         return capacity if self.cached and capacity >= self.working_set else 0
 
 

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsmo.dual import Dual
 from jaxsmo.rows import Change, Rows, Subset
 from jaxsmo.solver import pair, working_set
+from jaxsmo.solver.inner import Subproblem
 from jaxsmo.solver.plan import Plan
-from jaxsmo.solver.state import Problem, State, extremes
+from jaxsmo.solver.state import Problem, State, extremes, middle, slack
 
 # The share of its gap at which a round ends. Solving further is wasted while other rows wait to join.
 REDUCTION = 0.15
@@ -19,29 +19,45 @@ ROUNDING_ULPS = 8
 
 
 def play(plan: Plan, problem: Problem, rows: Rows, active: Subset, state: State) -> tuple[Rows, State]:
-    dual, n = problem.dual, len(state.a)
+    dual, (sides, n) = problem.dual, state.a.shape
     whole = plan.working_set >= n
-    centred_g = state.g - (state.top + state.bottom) / 2
-    can_rise, can_fall = state.active & (state.a < dual.hi), state.active & (state.a > dual.lo)
-    score = (centred_g / state.gap).astype(jnp.float32)
-    working = working_set.choose(plan.working_set, state.kept, score, can_rise, can_fall)
+    centred_g = state.g - middle(state.top, state.bottom)
+    # Of a row's two variables, only the one that violates more takes part.
+    violation = -slack(dual, state.a, centred_g)
+    second = violation[-1] > violation[0] if sides > 1 else jnp.zeros(n, bool)
+    row_a, row_lo, row_hi, row_g = (jnp.where(second, x[-1], x[0]) for x in (state.a, dual.lo, dual.hi, centred_g))
+    in_group = jnp.stack([~second, second]) if dual.groups > 1 else jnp.ones((1, n), bool)
+
+    if whole:
+        working = jnp.minimum(lax.iota(jnp.int32, plan.working_set), n)
+    else:
+        score, able = (row_g / state.gap).astype(jnp.float32), in_group & state.active
+        working = working_set.choose(
+            plan.working_set, state.kept, score, able & (row_a < row_hi), able & (row_a > row_lo)
+        )
 
     # An empty place gets a box of width zero, and the kernel row of a real one.
     index = jnp.where(working < n, working, working.min() % n)
-    a, lo, hi, g = (jnp.where(working < n, vector[index], 0) for vector in (state.a, dual.lo, dual.hi, centred_g))
-    reduction = WHOLE_REDUCTION if whole else REDUCTION
+
+    def gather(vector: jax.Array) -> jax.Array:
+        return vector if plan.working_set == n else jnp.where(working < n, vector[index], 0)
+
+    a, lo, hi, g = map(gather, (row_a, row_lo, row_hi, jnp.where(row_lo < row_hi, row_g, 0)))
+    subproblem = Subproblem(g, lo, hi, gather(second.astype(g.dtype)) if dual.groups > 1 else None)
+    reduction = WHOLE_REDUCTION if whole and sides == 1 else REDUCTION
     tol = jnp.maximum(reduction * state.gap, 0.99 * problem.tol)  # 0.99: its gap is rounded, and must not stop it
     max_steps = jnp.minimum(problem.max_steps - state.steps, STEPS_A_VARIABLE * plan.working_set)
-    solved, steps = _solve(plan, rows.block(problem.points, index), a, Dual(g, lo, hi), tol, max_steps)
+    solved, steps = _solve(plan, rows.block(problem.points, index), a, subproblem, tol, max_steps)
 
-    change = Change.at(index, solved - a, n)
-    new_a = state.a.at[working].set(solved, mode="drop")
-    violation = jnp.where(state.a < dual.hi, score, -score)
-    rows = rows.remember(problem.points, change, jnp.where(state.watched, violation, -jnp.inf))
-    new_g = rows.update(problem.points, state.g, active, change)
+    change = Change.of((solved - a)[:n]) if whole else Change.at(index, solved - a, n)
+    row_a = solved[:n] if whole else row_a.at[working].set(solved, mode="drop")
+    new_a = jnp.where(jnp.stack([~second, second])[:sides], row_a, state.a)
+    urgency = jnp.where(state.watched, violation.max(axis=0) / state.gap, -jnp.inf).astype(jnp.float32)
+    rows = rows.remember(problem.points, change, urgency)
+    new_g = state.g - rows.product(problem.points, active, change)
     top, bottom = extremes(dual, new_a, new_g, state.active)
-    noise = jnp.hypot(state.noise, problem.noise(solved - a, plan.dtype, index))
-    stuck = (solved == a).all() & (top > bottom)
+    noise = jnp.hypot(state.noise, problem.noise(solved - a, plan.dtype, slice(None) if len(a) == n else index))
+    stuck = (solved == a).all() & (top > bottom).any()
     return rows, state._replace(
         a=new_a,
         g=new_g,
@@ -55,11 +71,11 @@ def play(plan: Plan, problem: Problem, rows: Rows, active: Subset, state: State)
 
 
 def _solve(
-    plan: Plan, K: jax.Array, a: jax.Array, dual: Dual, tol: jax.Array, max_steps: jax.Array
+    plan: Plan, K: jax.Array, a: jax.Array, problem: Subproblem, tol: jax.Array, max_steps: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Run the inner loop on the change in a, which float32 holds well even when a is large."""
-    g, lo, hi = dual
-    shifted = Dual(*(vector.astype(K.dtype) for vector in (g, lo - a, hi - a)))
+    _, lo, hi, group = problem
+    shifted = jax.tree.map(lambda vector: vector.astype(K.dtype), problem._replace(lo=lo - a, hi=hi - a))
     select = pair.SELECTIONS[plan.selection]
     change, steps = plan.inner_solver(K, shifted, tol.astype(K.dtype), max_steps.astype(jnp.int32), select)
     overflowed = ~jnp.isfinite(change).all() & (K.dtype == jnp.float32)  # float64 may yet manage
@@ -70,7 +86,10 @@ def _solve(
     to_lo, to_hi = a + change - lo, hi - a - change
     near = jnp.minimum(to_lo, to_hi) <= ROUNDING_ULPS * float(jnp.finfo(K.dtype).eps) * jnp.minimum(largest, hi - lo)
     moved = jnp.where(change == 0, a, jnp.where(near, jnp.where(to_lo < to_hi, lo, hi), a + change))
-    return _restore_sum(a, moved, lo, hi, largest), steps
+    if group is None:
+        return _restore_sum(a, moved, lo, hi, largest), steps
+    first, second = (_restore_sum(a, jnp.where(group == k, moved, a), lo, hi, largest) for k in (0, 1))
+    return jnp.where(group == 0, first, second), steps
 
 
 def _restore_sum(before: jax.Array, a: jax.Array, lo: jax.Array, hi: jax.Array, largest: jax.Array) -> jax.Array:

@@ -8,9 +8,10 @@ sooner if the work done without them has outgrown the price of waking them.
 import jax
 import jax.numpy as jnp
 
+from jaxsmo.arrays import GOLDEN_RATIO
 from jaxsmo.rows import Change, Rows, Subset
 from jaxsmo.solver.plan import Plan
-from jaxsmo.solver.state import Problem, State, bias, extremes
+from jaxsmo.solver.state import Problem, State, bias, extremes, slack
 
 # The share of its gap at which an epoch ends.
 REDUCTION = 0.6
@@ -21,7 +22,6 @@ PATIENCE = 2
 # A cold start first solves a sample of this many working sets, roughly. That tells which rows matter.
 SAMPLE_SETS = 4
 SAMPLE_REDUCTION = 0.75
-GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, whatever pattern the rows are in
 
 
 def all_asleep(state: State, base_a: jax.Array) -> State:
@@ -38,7 +38,7 @@ def regroup(plan: Plan, problem: Problem, rows: Rows, state: State) -> State:
     solved = ~state.can_improve(problem)
     waking = (asleep > 0) & (solved | (state.work > PATIENCE * price))
     state = state._replace(waking=waking, running=waking | ~solved, active=state.watched)
-    return _shrink(plan, problem, state, wanted=jnp.logical_not(rows.has_room))
+    return _shrink(plan, problem, state, wanted=jnp.logical_not(rows.has_room) & plan.shrinking)
 
 
 def _catch_up(problem: Problem, rows: Rows, state: State) -> State:
@@ -48,8 +48,8 @@ def _catch_up(problem: Problem, rows: Rows, state: State) -> State:
     behind = watched & ~jnp.where(state.waking, state.watched, state.active)
     targets = Subset.where(behind)
     since = jnp.where(state.waking, state.base_a, state.epoch_a)
-    change = Change.of(jnp.where(behind.any(), a - since, 0))
-    g = rows.update(problem.points, jnp.where(state.waking & behind, state.base_g, state.g), targets, change)
+    change = Change.of(jnp.where(behind.any(), a - since, 0).sum(axis=0))
+    g = jnp.where(state.waking & behind, state.base_g, state.g) - rows.product(problem.points, targets, change)
 
     top, bottom = extremes(dual, a, g, watched)
     all_awake = (watched == dual.live).all()
@@ -67,20 +67,19 @@ def _catch_up(problem: Problem, rows: Rows, state: State) -> State:
 
 def _shrink(plan: Plan, problem: Problem, state: State, wanted: jax.Array) -> State:
     dual, a, g = problem.dual, state.a, state.g
-    error = bias(dual, a, g, state.watched) - g
-    slack = jnp.minimum(jnp.where(a < dual.hi, error, jnp.inf), jnp.where(a > dual.lo, -error, jnp.inf))
+    room = slack(dual, a, g - bias(dual, a, g, state.watched, state.top, state.bottom)).min(axis=0)
     # Early gaps are set by a few outliers, and overstate how far the others will move.
-    first_top, first_bottom = extremes(dual, jnp.zeros_like(a), dual.y, dual.live)
-    gap = jnp.minimum(state.gap, first_top - first_bottom)
+    first_gap = jnp.subtract(*extremes(dual, jnp.zeros_like(a), dual.y, dual.live)).max()
+    gap = jnp.where(first_gap > 0, jnp.minimum(state.gap, first_gap), state.gap)
 
     stay = state.waking | ~state.running  # no round follows
     share = SAMPLE_SETS * plan.working_set / problem.points.live.size
-    sample = dual.live & (jnp.arange(len(a)) * GOLDEN_RATIO % 1 < share)
-    sample_top, sample_bottom = extremes(dual, a, g, sample)  # it may have missed a rare class
-    sampling = (a == 0).all() & (share < 0.5) & (sample_top - sample_bottom > SAMPLE_REDUCTION * gap) & ~stay & wanted
+    sample = dual.live & (jnp.arange(len(room)) * GOLDEN_RATIO % 1 < share)
+    sample_gap = jnp.subtract(*extremes(dual, a, g, sample)).max()  # it may have missed a rare class
+    sampling = (a == 0).all() & (share < 0.5) & (sample_gap > SAMPLE_REDUCTION * gap) & ~stay & wanted
     return state._replace(
-        active=state.watched & jnp.where(sampling, sample, (slack <= 0) | ~wanted),
-        watched=state.watched & jnp.where(sampling, sample, (slack <= WATCH_MARGIN * gap) | stay | ~wanted),
+        active=state.watched & jnp.where(sampling, sample, (room <= 0) | ~wanted),
+        watched=state.watched & jnp.where(sampling, sample, (room <= WATCH_MARGIN * gap) | stay | ~wanted),
         epoch_goal=jnp.where(stay, jnp.inf, jnp.where(sampling, SAMPLE_REDUCTION, REDUCTION) * gap),
         work=jnp.where(sampling, jnp.inf, state.work),
     )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsmo.arrays import full_precision, in_any_member
-from jaxsmo.dual import Solution
+from jaxsmo.dual import Solution, Task
 from jaxsmo.kernels import Kernel
 from jaxsmo.rows import Points, StoredRows
 from jaxsmo.solver import batching, outer
@@ -20,7 +20,7 @@ from jaxsmo.solver.state import Problem, Progress
 DRIVER = outer.Driver(lax.while_loop, lambda piece, *arguments: piece(*arguments))
 
 
-def solve_traced(options: Options, kernel: Kernel, X: jax.Array, task: outer.Task) -> Solution:
+def solve_traced(options: Options, kernel: Kernel, X: jax.Array, task: Task) -> Solution:
     shared, tasks = (kernel, X), jax.tree.map(lambda x: x[None, None], task)
 
     def on(on_cpu: bool) -> Solution:
@@ -33,8 +33,8 @@ def solve_traced(options: Options, kernel: Kernel, X: jax.Array, task: outer.Tas
     return jax.tree.map(lambda x: x[0, 0], solutions)
 
 
-def _solve_groups(plan: Plan, shared: tuple[Kernel, jax.Array], grouped: Any, tasks: outer.Task) -> Solution:
-    groups, members, n = tasks.a.shape
+def _solve_groups(plan: Plan, shared: tuple[Kernel, jax.Array], grouped: Any, tasks: Task) -> Solution:
+    groups, members, _, n = tasks.a.shape
     at_once = min(groups, plan.memory // (8 * n * n + members * plan.bytes_a_fit(n))) if plan.side_by_side else 1
 
     def solve(group: jax.Array) -> Solution:
@@ -45,12 +45,12 @@ def _solve_groups(plan: Plan, shared: tuple[Kernel, jax.Array], grouped: Any, ta
         return batching.map_in_chunks(solve, jnp.arange(groups, dtype=jnp.int32), at_once)
 
 
-def _solve_members(plan: Plan, kernel: Kernel, X: jax.Array, tasks: outer.Task, store: bool) -> Solution:
+def _solve_members(plan: Plan, kernel: Kernel, X: jax.Array, tasks: Task, store: bool) -> Solution:
     """Solve the fits that share a kernel and rows. `store`: keep their whole matrix, if the budget allows."""
     n, live = len(X), tasks.dual.live.any(axis=0)
     points = Points.of(kernel.astype(jnp.float64), X, live)
 
-    def pose(task: outer.Task) -> tuple[Problem, Progress]:
+    def pose(task: Task) -> tuple[Problem, Progress]:
         problem, progress = outer.pose(plan, points, task)
         return problem._replace(points=cast(Points, None)), progress  # or each member would get a copy
 

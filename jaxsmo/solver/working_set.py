@@ -1,4 +1,4 @@
-"""Choosing the variables that the inner loop works on next. In a list of variables, n marks an empty place."""
+"""Choosing the rows that the inner loop works on next. In a list of rows, n marks an empty place."""
 
 import jax
 import jax.numpy as jnp
@@ -11,17 +11,18 @@ BUCKETS_A_PICK = 8
 
 
 def choose(size: int, kept: jax.Array, score: jax.Array, can_rise: jax.Array, can_fall: jax.Array) -> jax.Array:
-    """The worst violators from each side, and the kept variables. `score` is g less the middle of its extremes."""
+    """The worst violators from each end of each group, and the kept rows.
+
+    `score` is g less the middle of its extremes. The masks have a row for each group.
+    """
     n = len(score)
-    if size >= n:
-        everyone = jnp.where(can_rise | can_fall, lax.iota(jnp.int32, n), n)
-        return jnp.pad(everyone, (0, size - n), constant_values=n)
     fresh = jnp.ones(n, bool).at[kept].set(False, mode="drop")
-    # A free variable could stand on both sides, and is taken on the one that it violates more.
+    # A free variable could stand at both ends, and is taken on the one that it violates more.
     rising = can_rise & (~can_fall | (score > 0))
     falling = can_fall & ~rising
-    sides = _nearly_largest((size - len(kept)) // 2, jnp.stack([score, -score]), jnp.stack([rising, falling]) & fresh)
-    return jnp.concatenate([sides.T.reshape(-1), kept])
+    values, allowed = jnp.stack([score, -score]).repeat(len(rising), axis=0), jnp.concatenate([rising, falling])
+    ends = _nearly_largest((size - len(kept)) // len(values), values, allowed & fresh)
+    return jnp.concatenate([ends.T.reshape(-1), kept])
 
 
 def keep(working: jax.Array, change: jax.Array, free: jax.Array) -> jax.Array:

@@ -23,20 +23,20 @@ SOURCES = {
 
 
 @pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
-def test_update_subtracts_the_product(x64, source):
-    X, g = noisy(N, 3)
+def test_the_product(x64, source):
+    X, _ = noisy(N, 3)
     X[~LIVE] = 1e200
 
     @jax.jit
-    def update(first, second):
+    def product(first, second):
         points = Points.of(RBF(jnp.float64(0.5)), jnp.asarray(X), LIVE)
         rows = source(points).remember(points, Change.of(first), jnp.where(LIVE, 0, -jnp.inf))
-        return rows.update(points, jnp.asarray(g), points.live, Change.of(second))
+        return rows.product(points, points.live, Change.of(second))
 
     random = np.random.RandomState(0)
     for share in (0, 0.05, 0.5, 1):
         first, second = random.randn(2, N) * (random.rand(2, N) < share) * LIVE
-        np.testing.assert_allclose(update(first, second)[LIVE], (g - rbf(X, X, 0.5) @ second)[LIVE], atol=1e-12)
+        np.testing.assert_allclose(product(first, second)[LIVE], (rbf(X, X, 0.5) @ second)[LIVE], atol=1e-12)
 
 
 def test_a_batch_shares_the_union_of_its_subsets():

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from jaxsmo import RBF, fit_svc
-from jaxsmo.dual import Dual
 from jaxsmo.solver import inner, one_block, pair, plan
 from tests.oracle import assert_optimal, noisy, rbf, true_gap
 
@@ -17,9 +16,9 @@ both_selections = pytest.mark.parametrize("selection", pair.SELECTIONS)
 
 def solve_block(solve, n, selection, max_steps):
     X, y = noisy(n)
-    dual = Dual(*(jnp.asarray(vector) for vector in (y, np.minimum(y, 0), np.maximum(y, 0))))
+    problem = inner.Subproblem(*(jnp.asarray(vector) for vector in (y, np.minimum(y, 0), np.maximum(y, 0))))
     K, tol = jnp.asarray(rbf(X, X, 0.5)), jnp.asarray(1e-2, float)
-    a, steps = jax.jit(partial(solve, select=pair.SELECTIONS[selection]))(K, dual, tol, jnp.int32(max_steps))
+    a, steps = jax.jit(partial(solve, select=pair.SELECTIONS[selection]))(K, problem, tol, jnp.int32(max_steps))
     return np.asarray(a), steps, true_gap(rbf(X, X, 0.5), y, 1, a)
 
 

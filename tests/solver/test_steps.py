@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxsmo import RBF, Linear, fit_svc
-from jaxsmo.dual import Dual
+from jaxsmo.formulations import c_svc
 from jaxsmo.reference import smo
 from jaxsmo.reference.problem import Problem
 from jaxsmo.solver import inner, keys, pair
@@ -22,11 +22,11 @@ both_selections = pytest.mark.parametrize("selection", pair.SELECTIONS)
 @pytest.mark.parametrize("seed", range(3))
 def test_jax_and_numpy_take_the_same_steps(x64, selection, kernel, seed):
     X, y = noisy(40, 3, seed=seed)
-    dual = Dual(y, np.minimum(2 * y, 0), np.maximum(2 * y, 0))
+    dual = c_svc(y, np.ones(40), 2)
     problem = Problem(kernel, X, dual)
     plain = smo.State(np.zeros(40), -y)
     K = jnp.asarray(kernel(problem.X, problem.X))
-    block = inner.ArrayBlock(K, jnp.asarray(dual.lo), jnp.asarray(dual.hi), jnp.diagonal(K))
+    block = inner.ArrayBlock(K, jnp.diagonal(K), inner.Subproblem(*jnp.concatenate(dual[:3])))
     state = pair.init(block, jnp.zeros(40), jnp.asarray(y))
 
     steps = 0

@@ -1,0 +1,214 @@
+"""Solving concrete duals, one or thousands: which solver takes each, what they share, and on which core."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from jaxsmo.arrays import Array, close_size, pad_rows, padded_size
+from jaxsmo.dual import Dual, Solution, Task
+from jaxsmo.duplicates import Duplicates
+from jaxsmo.formulations import feasible_start
+from jaxsmo.kernels import Kernel, Precomputed
+from jaxsmo.reference import smo
+from jaxsmo.reference.problem import Problem
+from jaxsmo.rows.packed import Packed
+from jaxsmo.rows.table import table_of
+from jaxsmo.solver.host import solve_from_host
+from jaxsmo.solver.plan import Options, Plan
+from jaxsmo.solver.stack import Matrices, Stack
+from jaxsmo.sparse import Columns, is_sparse
+from jaxsmo.status import Status
+from jaxsmo.watch import Watch
+
+# Each padded size is a compilation. So a subset is padded to another's size if it fills this share of it,
+# or if little work is left.
+SHARED_SIZE = 0.66
+SMALL_ROWS, FEW_SUBSETS = 1024, 16
+
+
+class Stage(Protocol):
+    """One setting of the parameters, for several members, such as folds, on each subset of the rows.
+
+    `subsets` are numbers in the list of subsets. `rows` is (subsets, m) row numbers, padded where `real` is false.
+    """
+
+    members: int
+
+    def pose(self, subsets: np.ndarray, rows: np.ndarray, real: np.ndarray) -> Task:
+        """Tasks that lead with (subsets, members). Their starts need not be feasible."""
+
+    def receive(self, subsets: np.ndarray, rows: np.ndarray, real: np.ndarray, solution: Solution) -> None: ...
+
+
+class Series(NamedTuple):
+    """Stages that share a kernel matrix. Each starts from the solution of the one before."""
+
+    kernel: Kernel
+    stages: list[Stage]
+
+
+class _Batch(NamedTuple):
+    """Subsets that are solved together."""
+
+    subsets: np.ndarray
+    rows: np.ndarray
+    counts: np.ndarray
+    plan: Plan | None  # of a stack; None if each fit is solved alone
+
+
+def solve_one(options: Options, kernel: Kernel, X: Array, task: Task, device: jax.Device, watch: Watch) -> Solution:
+    return watch.map(lambda _: _solve_alone(options, kernel, X, task, device, watch), [0], 1)[0]
+
+
+def solve_many(
+    options: Options,
+    X: Array,
+    subsets: Sequence[np.ndarray],
+    series: Sequence[Series],
+    device: jax.Device,
+    watch: Watch,
+) -> None:
+    """Solve every stage of every series on every subset. The series' kernels are of one type."""
+    kernel, fits = series[0].kernel, max(sum(stage.members for stage in own.stages) for own in series)
+    batches = _batches(options, kernel, X, subsets, fits, device.platform == "cpu")
+    stacks = [batch for batch in batches if batch.plan]
+    workers, table = watch.workers, None
+    if stacks:
+        memory = stacks[0].plan.memory  # type: ignore[union-attr]
+        table = table_of(kernel, X, subsets, memory)
+        workers = min(workers, max(1, memory // max(b.plan.stack_bytes(*b.rows.shape) for b in stacks if b.plan)))
+    # A thread takes all the series of a batch, which share its products, if that leaves work for the others.
+    groups = [series] if len(batches) >= 4 * workers else [[own] for own in series]
+    units = [(batch, group) for batch in batches for group in groups]
+    threads = watch.workers // min(workers, len(units))  # for each unit's members
+    local, size = threading.local(), max(map(len, subsets))
+    if len(batches) - len(stacks) > 1 and options.memory is None:
+        options = options._replace(memory=Plan.of(options, kernel, X.shape, True).memory / 2**20 / workers)
+
+    def work(unit: tuple[_Batch, Sequence[Series]]) -> None:
+        batch, group = unit
+        rows = batch.rows[: len(batch.subsets)]
+        real = np.arange(rows.shape[1]) < batch.counts[: len(rows), None]
+        if batch.plan and table:
+            local.matrices = getattr(local, "matrices", None) or Matrices(table)
+            stack = Stack(batch.plan, local.matrices, batch.rows, batch.counts, watch)
+
+            def solve(kernel: Kernel, task: Task) -> Solution:
+                return _timed_out(stack.solve(kernel, task, stack.plan.side_by_side, threads), task)
+        else:
+            part = _take_rows(kernel, X, rows[0])
+
+            def solve(kernel: Kernel, task: Task) -> Solution:
+                return _each_member(
+                    lambda own: _solve_alone(options, kernel, part, own, device, watch, size), task, watch, threads
+                )
+
+        with jax.default_device(device):
+            for own in group:
+                earlier = None
+                for stage in own.stages:
+                    task = stage.pose(batch.subsets, rows, real)
+                    start = feasible_start(task.dual, task.a if earlier is None else earlier)
+                    solution = solve(own.kernel, task._replace(a=start))
+                    stage.receive(batch.subsets, rows, real, solution)
+                    earlier = np.where(np.isfinite(solution.gap)[..., None, None], solution.a, 0)
+                    watch.solved(solution.gap.size)
+
+    # Once glibc has freed a block this large, it recycles smaller ones. Fresh pages would cost a small fit a third.
+    np.empty(2**25 - 2**16, np.uint8)
+    watch.map(work, units, workers)
+
+
+def _batches(
+    options: Options, kernel: Kernel, X: Array, subsets: Sequence[np.ndarray], fits: int, on_cpu: bool
+) -> list[_Batch]:
+    """Stacks of subsets with one padded size, and the others one by one. The largest come first."""
+    counts = np.array([len(rows) for rows in subsets])
+    waiting, batches = counts > 0, []
+    while waiting.any():
+        size = close_size(int(counts[waiting].max()))
+        plan = None if len(subsets) * fits == 1 else Plan.for_stack(options, kernel, X, size, fits, on_cpu)
+        numbers = np.flatnonzero(waiting & (counts >= min(SHARED_SIZE * size if plan else size, counts[waiting].max())))
+        if plan and size <= SMALL_ROWS and waiting.sum() <= FEW_SUBSETS:
+            numbers = np.flatnonzero(waiting)
+        waiting[numbers] = False
+        depth = plan.stack_depth(size, len(numbers)) if plan else 1
+        for start in range(0, len(numbers), depth):
+            chosen = numbers[start : start + depth]
+            filled = np.resize(chosen, depth)
+            rows = np.stack([np.resize(subsets[k], size if plan else counts[k]) for k in filled])
+            batches.append(_Batch(chosen, rows, counts[filled], plan))
+    return batches
+
+
+def _take_rows(kernel: Kernel, X: Array, rows: np.ndarray) -> Array:
+    if len(rows) == X.shape[0] and (np.diff(rows) > 0).all():
+        return X
+    return X[np.ix_(rows, rows)] if isinstance(kernel, Precomputed) else X[rows]
+
+
+def _each_member(solve: Callable[[Task], Solution], task: Task, watch: Watch, threads: int) -> Solution:
+    members = [jax.tree.map(lambda x, k=k: x[0, k], task) for k in range(task.tol.shape[1])]
+    solutions = watch.map(solve, members, threads) if len(members) > 1 else [solve(members[0])]
+    return jax.tree.map(lambda *parts: np.stack(parts)[None], *solutions)
+
+
+def _solve_alone(
+    options: Options, kernel: Kernel, X: Array, task: Task, device: jax.Device, watch: Watch, least_size: int = 0
+) -> Solution:
+    """One fit, with duplicates merged. If it is large, it is padded to `least_size`, to share compiled code."""
+    if options.backend == "numpy":
+        solution = smo.solve(Problem(kernel, X, task.dual, options.memory), task, options.selection, watch)
+    elif isinstance(kernel, Precomputed):  # its n² values are not worth a search
+        solution = _solve_distinct(options, kernel, X, task, device, watch, 0)
+    else:
+        duplicates = Duplicates.find(X, task.dual)
+        merged = task._replace(dual=duplicates.merge(task.dual), a=duplicates.total(task.a))
+        solution = _solve_distinct(options, kernel, X, merged, device, watch, least_size)
+        solution = solution._replace(a=duplicates.split(solution.a, task.dual))
+    if is_sparse(X):  # w would be as long as X is wide
+        solution = solution._replace(w=None)
+    return _timed_out(solution, task)
+
+
+def _solve_distinct(
+    options: Options, kernel: Kernel, X: Array, task: Task, device: jax.Device, watch: Watch, least_size: int
+) -> Solution:
+    n, live = X.shape[0], np.flatnonzero(task.dual.live)
+    size = padded_size(len(live))
+    if options.inner_loop == "pallas" and device.platform != "gpu":
+        raise ValueError(f'inner_loop="pallas" needs an NVIDIA GPU, but this fit is on {device}')
+    with jax.default_device(device):
+        if plan := Plan.for_stack(options, kernel, X, size, 1, device.platform == "cpu"):
+            matrices = Matrices(table_of(kernel, X, [live], plan.memory))
+            stack = Stack(plan, matrices, np.resize(live, size)[None], np.array([len(live)]), watch)
+            stacked = jax.tree.map(lambda x: np.asarray(x)[None, None], _padded(task, live, size))
+            solution = jax.tree.map(lambda x: x[0, 0], stack.solve(kernel, stacked, always_check=True, threads=1))
+            a = np.zeros_like(task.a)
+            a[:, live] = solution.a[:, : len(live)]
+            return solution._replace(a=a)
+        size = n if isinstance(kernel, Precomputed) else padded_size(max(n, least_size))
+        if is_sparse(X):
+            split = Columns.of(X[live]).split(X)
+            rows: Any = Packed.of(split, size)
+        else:
+            rows = X if isinstance(kernel, Precomputed) else pad_rows(X, size)
+        solution = solve_from_host(options, kernel, rows, _padded(task, slice(None), size), device, watch)
+    return solution._replace(a=solution.a[:, :n])
+
+
+def _padded(task: Task, rows: np.ndarray | slice, size: int) -> Task:
+    """The task on these rows, and then removed ones up to `size`."""
+    vectors = np.stack([*task.dual[:3], task.a])[..., rows]
+    padded = np.zeros((*vectors.shape[:-1], size))
+    padded[..., : vectors.shape[-1]] = vectors
+    return task._replace(dual=Dual(padded[0], padded[1], padded[2], task.dual.total), a=padded[3])
+
+
+def _timed_out(solution: Solution, task: Task) -> Solution:
+    """A solver is stopped at its deadline by taking its remaining steps away."""
+    early = (solution.status == Status.OUT_OF_STEPS) & (solution.steps < task.max_steps)
+    return solution._replace(status=np.where(early, Status.OUT_OF_TIME, solution.status).astype(np.int32)[()])

@@ -1,0 +1,212 @@
+"""What the five estimators share: reading the data, training, the fitted attributes and decision values."""
+
+import copy
+import dataclasses
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from scipy import sparse
+from sklearn import exceptions
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxsmo import inputs, status
+from jaxsmo.arrays import Array, full_precision
+from jaxsmo.estimators.parameters import CONSTRAINTS, KERNELS, find_device, watching
+from jaxsmo.expansion import Expansion
+from jaxsmo.kernels import AnchoredLinear, Kernel
+from jaxsmo.multiclass.training import Data, Machines, Setting, expansion_of, train
+from jaxsmo.solver.plan import Options
+from jaxsmo.sparse import as_csr
+
+
+class ConvergenceWarning(exceptions.ConvergenceWarning, status.ConvergenceWarning):
+    """Caught by a filter for either library's."""
+
+
+class SVM(BaseEstimator):
+    _form: ClassVar[str]  # the name of its function in `formulations`
+    _numbers: ClassVar[tuple[str, ...]]  # that function's parameters
+    _parameter_constraints: ClassVar[dict[str, list[Any]]]
+
+    kernel: Any
+    gamma: Any
+    tol: float
+    shrinking: bool
+    cache_size: float | None
+    verbose: Any
+    max_iter: int
+    selection: str
+    backend: str
+    device: str | None
+    warm_start: bool
+    max_time: float | None
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if cls.__module__.startswith("jaxsmo."):
+            cls._parameter_constraints = {name: CONSTRAINTS[name] for name in cls._get_param_names()}
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in arguments.items() if name in CONSTRAINTS})
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = self.kernel != "precomputed"
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. A weight of 0 or less removes its row. A fit that fails leaves the earlier model whole."""
+        self._validate_params()
+        device, new = find_device(self.device, X), copy.copy(self)
+        data, weight = new._read(X, y, sample_weight)
+        setting = new._setting(data, weight[None])._replace(earlier=self._earlier(new, data))
+        new._train(data, setting, device)
+        self.__dict__ = new.__dict__
+        return self
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Data, np.ndarray]:
+        if sparse.issparse(X) and self.kernel == "precomputed":
+            raise TypeError("Sparse precomputed kernels are not supported.")
+        if callable(self.kernel):
+            check_consistent_length(X, y)
+            self._training_objects = copy.copy(X)
+            X, shape = self._apply_function(X), getattr(X, "shape", None)
+        else:
+            checks = {"dtype": np.float64, "order": "C", "accept_sparse": "csr"}
+            X, y = validate_data(self, X, y, **checks) if self._supervised else (validate_data(self, X, **checks), None)
+            X, shape = as_csr(X) if sparse.issparse(X) else X, X.shape
+        n = X.shape[0]
+        if (callable(self.kernel) or self.kernel == "precomputed") and X.shape != (n, n):
+            raise ValueError(f"a precomputed kernel must be a square matrix, but its shape is {X.shape}")
+        self.shape_fit_ = shape or (n,)
+        weight = np.ones(n) if sample_weight is None else inputs.as_floats("sample_weight", sample_weight, False)
+        if weight.shape not in ((n,), ()):
+            raise ValueError(f"sample_weight and X have incompatible shapes: {weight.shape} and {X.shape}")
+        inputs.require([inputs.finite("sample_weight", weight)])
+        weight = np.maximum(weight, np.zeros(n))
+        return self._data(X, y, weight), weight
+
+    @property
+    def _supervised(self) -> bool:
+        return self._form != "one_class"
+
+    def _data(self, X: Array, y: Any, weight: np.ndarray) -> Data:
+        raise NotImplementedError
+
+    def _apply_function(self, X: Any) -> np.ndarray:
+        with full_precision():  # it may be a JAX function
+            values = self.kernel(X, self._training_objects)
+        return check_array(values.toarray() if sparse.issparse(values) else values, dtype=float, input_name="kernel")
+
+    def _setting(self, data: Data, weight: np.ndarray) -> Setting:
+        """For members with these weights, which must be able to share one kernel."""
+        if not weight.any(axis=1).all():
+            raise ValueError("Invalid input - all samples have zero or negative weights.")
+        numbers = {name: np.float64(getattr(self, name)) for name in self._numbers}
+        steps = None if self.max_iter == -1 else self.max_iter
+        tol, max_steps, rules = inputs.stopping(self.tol, steps, len(data.y), False, self.backend)
+        inputs.require(rules + inputs.formulation_rules(self._form, numbers))
+        if numbers.get("C", 1) * float(weight.max()) < np.finfo(float).tiny:
+            raise ValueError("C × sample_weight underflows to 0")
+        kernel = self._kernel(data.X, weight.any(axis=0))
+        return Setting(kernel, numbers, tol, max_steps, weight, np.ones((len(weight), data.classes)))
+
+    def _kernel(self, X: Array, live: np.ndarray) -> Kernel:
+        kind = KERNELS["precomputed" if callable(self.kernel) else self.kernel]
+        if self.kernel == "linear" and not self._supervised:
+            kind = AnchoredLinear
+        numbers = {field.name: getattr(self, field.name) for field in dataclasses.fields(kind)}
+        if numbers.get("gamma") == "auto":
+            numbers["gamma"] = 1 / X.shape[1]
+        kernel, rules = inputs.resolve_kernel(kind(**numbers), X, live, traced=False)
+        inputs.require(rules)
+        return kernel
+
+    def _options(self) -> Options:
+        options = Options.of(self.selection, self.backend, "auto", self.cache_size, traced=False)
+        return options._replace(shrinking=bool(self.shrinking))
+
+    def _earlier(self, new: "SVM", data: Data) -> np.ndarray | None:
+        """The last fit's coefficients, for the rows that both fits have."""
+        alike = np.array_equal(getattr(self, "classes_", ()), getattr(new, "classes_", ()))
+        if not (self.warm_start and alike and hasattr(self, "support_")):
+            return None
+        coef, kept = self._expansion.coef[0], self.support_ < len(data.y)
+        earlier = np.zeros((len(coef), len(data.y)))
+        earlier[:, self.support_[kept]] = coef[:, kept]
+        return earlier[None]
+
+    def _train(self, data: Data, setting: Setting, device: jax.Device) -> Machines:
+        problems = len(setting.weight) * len(data.pairs)
+        with watching(type(self).__name__, problems, device, self.verbose, self.max_time) as watch:
+            (machines,) = train(data, [setting], self._options(), device, watch)
+        self._report(machines, slice(None))
+        self._adopt(machines, 0)
+        return machines
+
+    def _report(self, machines: Machines, member: int | slice) -> None:
+        unbounded = machines.setting.numbers.get("C") == np.inf
+        if message := status.shortfall(machines.outcome(member), self.tol, unbounded, "max_iter"):
+            if self.max_iter != -1 and (machines.status[member] == status.Status.OUT_OF_STEPS).any():
+                # Programs filter scikit-learn's warning by these words.
+                advice = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
+                message = f"Solver terminated early (max_iter={self.max_iter}).  {advice} In detail: {message}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _adopt(self, machines: Machines, member: int) -> None:
+        data, (expansion, support) = machines.data, expansion_of([machines], member)
+        counts = np.bincount(data.y[support], minlength=data.classes) if data.classes > 1 else expansion.counts
+        self._install(expansion, support, counts)
+        self.n_iter_ = machines.steps[member].copy() if data.classes > 1 else int(machines.steps[member, 0])
+        self.fit_status_ = int(machines.status[member].any())
+
+    def _install(self, expansion: Expansion, support: np.ndarray, counts: np.ndarray) -> None:
+        """Set the attributes that describe the decision functions. `counts`: the support vectors of each class."""
+        self._expansion, self.support_, self.n_support_ = expansion, support.astype(np.int32), counts.astype(np.int32)
+        rows, coef = expansion.rows, self._sign * expansion.coef[0]
+        self.intercept_ = self._sign * expansion.intercept[0]
+        self._gamma = float(getattr(expansion.kernel, "gamma", 0))
+        if sparse.issparse(rows):
+            self.support_vectors_, self.dual_coef_ = sparse.csr_matrix(rows), sparse.csr_matrix(coef)
+        else:
+            self.support_vectors_, self.dual_coef_ = rows if rows.ndim == 2 else np.empty((0, 0)), coef
+
+    @property
+    def _sign(self) -> int:
+        """With two classes, scikit-learn reverses LIBSVM's decisions, so that a positive one means `classes_[1]`."""
+        return -1 if len(self.n_support_) == 2 else 1
+
+    @property
+    def coef_(self) -> Array:
+        """The weights of the features, for the linear kernel."""
+        if self.kernel != "linear":
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        check_is_fitted(self)
+        coef = self._sign * self._expansion.weights
+        coef = sparse.csr_matrix(coef) if sparse.issparse(coef) else coef
+        (coef.data if sparse.issparse(coef) else coef).flags.writeable = False
+        return coef
+
+    def _decide(self, X: Any, finish: Callable[[np.ndarray], np.ndarray], signs_only: bool = False) -> np.ndarray:
+        """`finish` of LIBSVM's decisions, (pairs, rows). Its result's last axis, the rows, is put first."""
+        check_is_fitted(self)
+        given = X
+        if callable(self.kernel):
+            X = self._apply_function(X)
+            if X.shape[1] != self.shape_fit_[0]:
+                raise ValueError(f"the kernel gave {X.shape[1]} columns for {self.shape_fit_[0]} training rows")
+        else:
+            X = validate_data(self, X, dtype=np.float64, accept_sparse="csr", reset=False)
+        if sparse.issparse(X):
+            if not sparse.issparse(self.support_vectors_):
+                raise ValueError(f"cannot use sparse input in {type(self).__name__!r} trained on dense data")
+            X = as_csr(X)
+        placed = self.device is not None or isinstance(given, jax.Array)
+        with jax.default_device(find_device(self.device, given) if placed else jax.config.jax_default_device):
+            return np.ascontiguousarray(self._expansion.map(lambda all: finish(all[0]), X, signs_only).T)

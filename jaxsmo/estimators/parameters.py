@@ -1,0 +1,73 @@
+"""The values that the estimators' parameters may take, and what `device` and `verbose` stand for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+import jax
+
+# Not public, but the only way to raise the `InvalidParameterError` that callers of scikit-learn catch.
+from sklearn.utils._param_validation import Interval, StrOptions
+from tqdm.auto import tqdm
+
+from jaxsmo.arrays import device_of
+from jaxsmo.inputs import DEFAULT_STEPS
+from jaxsmo.kernels import MAX_DEGREE, RBF, Kernel, Linear, Polynomial, Precomputed, Sigmoid
+from jaxsmo.solver.pair import SELECTIONS
+from jaxsmo.watch import Watch
+
+KERNELS: dict[str, type[Kernel]] = {
+    "linear": Linear,
+    "poly": Polynomial,
+    "rbf": RBF,
+    "sigmoid": Sigmoid,
+    "precomputed": Precomputed,
+}
+_POSITIVE, _NOT_NEGATIVE = Interval(Real, 0, None, closed="neither"), Interval(Real, 0, None, closed="left")
+CONSTRAINTS: dict[str, list[Any]] = {
+    "C": [Interval(Real, 0, None, closed="right")],
+    "nu": [Interval(Real, 0, 1, closed="right")],
+    "epsilon": [_NOT_NEGATIVE],
+    "kernel": [StrOptions(set(KERNELS)), callable],
+    "degree": [Interval(Integral, 0, MAX_DEGREE, closed="both")],
+    "gamma": [StrOptions({"scale", "auto"}), _NOT_NEGATIVE],
+    "coef0": [Interval(Real, None, None, closed="neither")],
+    "shrinking": ["boolean"],
+    "probability": ["boolean", StrOptions({"deprecated"})],  # scikit-learn's default, which means False
+    "tol": [_POSITIVE],
+    "cache_size": [_POSITIVE, None],
+    "class_weight": [StrOptions({"balanced"}), dict, None],
+    "verbose": ["verbose"],
+    "max_iter": [Interval(Integral, -1, None, closed="left")],
+    "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+    "break_ties": ["boolean"],
+    "random_state": ["random_state"],
+    "selection": [StrOptions(set(SELECTIONS))],
+    "backend": [StrOptions(set(DEFAULT_STEPS))],
+    "device": [str, None],
+    "warm_start": ["boolean"],
+    "max_time": [Interval(Real, 0, None, closed="right"), None],
+}
+
+
+def find_device(name: str | None, X: Any = None) -> jax.Device:
+    """The device that "cpu", "gpu" or "gpu:1" names. None is where X is, or else JAX's default."""
+    if name is None:
+        return device_of(X)
+    platform, _, number = name.partition(":")
+    try:
+        return jax.local_devices(backend=platform)[int(number or 0)]
+    except (RuntimeError, IndexError, ValueError):
+        present = ", ".join(f"{device.platform}:{k}" for k, device in enumerate(jax.local_devices()))
+        hint = '; for an NVIDIA GPU, install "jaxsmo[cuda]"' if platform in ("gpu", "cuda") else ""
+        raise ValueError(f"device={name!r} is not available; JAX sees {present}{hint}") from None
+
+
+@contextmanager
+def watching(title: str, problems: int, device: jax.Device, verbose: Any, max_time: float | None) -> Iterator[Watch]:
+    if not verbose:
+        yield Watch(max_time)
+        return
+    with tqdm(total=problems, desc=f"{title} on {device.platform}:{device.id}", unit="problem", miniters=0) as bar:
+        yield Watch(max_time, bar)

@@ -1,0 +1,36 @@
+"""From pair decisions, (..., pairs, rows), to classes."""
+
+import math
+
+import numpy as np
+
+
+def class_count(pairs: int) -> int:
+    return (1 + math.isqrt(1 + 8 * pairs)) // 2
+
+
+def _by_class(for_first: np.ndarray, for_second: np.ndarray, dtype: type) -> np.ndarray:
+    """(..., classes, rows): each class's total over its pairs."""
+    classes, start = class_count(for_first.shape[-2]), 0
+    totals = np.zeros((*for_first.shape[:-2], classes, for_first.shape[-1]), dtype)
+    for first in range(classes - 1):
+        own = slice(start, start := start + classes - 1 - first)
+        totals[..., first, :] += for_first[..., own, :].sum(axis=-2, dtype=dtype)
+        totals[..., first + 1 :, :] += for_second[..., own, :]
+    return totals
+
+
+def votes(decisions: np.ndarray) -> np.ndarray:
+    first_wins = decisions > 0
+    return _by_class(first_wins, ~first_wins, np.int32)
+
+
+def winners(decisions: np.ndarray) -> np.ndarray:
+    """The class with the most votes, and the earliest of those that tie."""
+    return (decisions[..., 0, :] <= 0).astype(np.intp) if decisions.shape[-2] == 1 else votes(decisions).argmax(axis=-2)
+
+
+def one_against_rest(decisions: np.ndarray) -> np.ndarray:
+    """Each class's votes, plus its summed decisions squeezed into (−⅓, ⅓), where they can only break ties."""
+    scores = _by_class(decisions, -decisions, float)
+    return votes(decisions) + scores / (3 * (abs(scores) + 1))

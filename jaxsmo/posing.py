@@ -1,0 +1,86 @@
+"""From the arguments of a `fit_*` call to a dual problem, with the rules that they must meet."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsmo import formulations, inputs
+from jaxsmo.arrays import Array, namespace
+from jaxsmo.dual import Dual
+from jaxsmo.inputs import Rule
+from jaxsmo.kernels import AnchoredLinear, Kernel, KernelLike, Linear, Precomputed, as_kernel
+
+
+class Posed(NamedTuple):
+    form: str  # the name of its function in `formulations`
+    kernel: Kernel
+    X: Array
+    dual: Dual
+    classes: Array  # None for regression
+    rules: list[Rule]
+
+
+def pose(form: str, X: Any, y: Any, numbers: dict[str, Any], kernel: KernelLike, weight: Any, traced: bool) -> Posed:
+    """`numbers` are the formulation's own: C, nu or epsilon. A concrete call raises for a rule that is broken."""
+    X, kernel = inputs.as_matrix(X, traced), as_kernel(kernel)
+    numbers = {name: inputs.as_scalar(name, value, traced) for name, value in numbers.items()}
+    n, xp, least = X.shape[0], namespace(X), 2 if form.endswith("svc") else 1
+    if n < least:
+        raise ValueError(f"X must have at least {least} rows, but it has {n}")
+    if isinstance(kernel, Precomputed) and X.shape != (n, n):
+        raise ValueError(f"a precomputed kernel must be a square matrix, but X has shape {X.shape}")
+    weight = xp.ones(n) if weight is None else inputs.as_floats("sample_weight", weight, traced)
+    live = inputs.one_a_row("sample_weight", weight, n) > 0
+    rules = [
+        inputs.finite("X", X),
+        inputs.finite("sample_weight", weight),
+        Rule(live.any(), "sample_weight has no value above 0"),
+        *inputs.formulation_rules(form, numbers),
+    ]
+    if form.endswith("svc"):
+        y, classes, label_rules = _signs(y, live, traced)
+        targets, rules = [y], rules + label_rules
+    elif form.endswith("svr"):
+        y, classes = inputs.one_a_row("y", inputs.as_floats("y", y, traced), n), None
+        targets, rules = [xp.where(live, y, 0)], [*rules, inputs.finite("y", y)]
+    else:
+        targets, classes = [], xp.asarray([-1, 1])
+    if not traced:
+        inputs.require(rules)
+
+    weight = xp.where(live, weight, 0)
+    dual = getattr(formulations, form)(*targets, weight, **numbers)
+    if form == "one_class" and isinstance(kernel, Linear):
+        kernel = AnchoredLinear()
+    kernel, kernel_rules = inputs.resolve_kernel(kernel, X, live, traced)
+    return Posed(form, kernel, X, dual, classes, rules + _box_rules(form, dual, weight, numbers) + kernel_rules)
+
+
+def _box_rules(form: str, dual: Dual, weight: Array, numbers: dict[str, Array]) -> list[Rule]:
+    """That the dual has a solution."""
+    least = np.finfo(dual.hi.dtype).tiny
+    wide = (dual.hi.max() >= least) & (form == "one_class" or dual.lo.min() <= -least)
+    rules = [Rule(wide, "C × sample_weight underflows to 0")]
+    if form == "nu_svc":
+        rules.append(inputs.nu_is_feasible(numbers["nu"], 2 * (dual.hi - dual.lo).sum(axis=1).min() / weight.sum()))
+    return rules
+
+
+def _signs(y: Any, live: Array, traced: bool) -> tuple[Array, Array, list[Rule]]:
+    """The labels as ±1, and the two classes as they were given."""
+    xp = namespace(live)
+    y = inputs.one_a_row("y", inputs.as_numbers("y, whose labels must be ±1, 0/1 or bool,", y, traced), len(live))
+    label = y.astype(float)
+    positive, negative = live & (label == 1), live & (label != 1)
+    negative_label = xp.where((negative & (label == 0)).any(), 0, -1)
+    rules = [
+        inputs.finite("y", label),
+        Rule(
+            ((label == negative_label) | ~negative).all(),
+            "the labels in y must be ±1, 0/1 or bool, but they include {}",
+            () if traced else (np.unique(y[live])[:5],),
+        ),
+        Rule(positive.any() & negative.any(), "y must have two classes, but its rows of weight above 0 have one class"),
+    ]
+    classes = xp.stack([negative_label, xp.ones_like(negative_label)]).astype(y.dtype)
+    return xp.where(positive, 1.0, -1.0), classes, rules

@@ -1,0 +1,65 @@
+"""Kernel values times coefficients, in compiled calls of one shape, whatever the number of rows."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsmo.arrays import COMPILER_OPTIONS, aligned_empty
+from jaxsmo.kernels import Kernel
+
+# One block of kernel values is TILE support vectors × STRIP rows.
+TILE, STRIP = 128, 512
+TILES_A_CALL = 32
+
+
+class Tiles:
+    """Support vectors, with each class filled up to whole tiles by copies that have no coefficient."""
+
+    def __init__(self, rows: np.ndarray, squares: np.ndarray, coef: np.ndarray, counts: np.ndarray, dtype: Any) -> None:
+        self.shape, self.tiles = coef.shape[:-1], -(-np.asarray(counts) // TILE)
+        self.starts = np.cumsum(self.tiles) - self.tiles
+        count, functions = self.tiles.sum(), int(np.prod(self.shape))
+        places = np.arange(len(rows)) + (self.starts * TILE - np.cumsum(counts) + counts).repeat(counts)
+        source = np.zeros(count * TILE, int)
+        source[places] = np.arange(len(rows))
+        flat = np.zeros((1 if functions == 1 else max(8, 1 << (functions - 1).bit_length()), count * TILE), dtype)
+        flat[:functions, places] = coef.reshape(functions, -1)
+
+        def stored(tiles: np.ndarray) -> np.ndarray:
+            """With room at the end for any call's view. That room is never read."""
+            array = aligned_empty((count + TILES_A_CALL, *tiles.shape[1:]), dtype)
+            array[:count] = tiles
+            return array
+
+        self.parts = [
+            stored(rows[source].reshape(count, TILE, -1)),
+            stored(squares[source].reshape(count, TILE)),
+            stored(flat.reshape(-1, count, TILE).swapaxes(0, 1)),
+        ]
+
+    def sums(self, kernel: Kernel, X: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        """(classes, *coef.shape[:-1], rows) Σ coefᵢ k(zᵢ, x) over each class, for at most STRIP rows."""
+        n, dtype = len(X), self.parts[0].dtype
+        strip, strip_squares = aligned_empty((X.shape[1], STRIP), dtype), aligned_empty((STRIP,), dtype)
+        strip[:, :n], strip[:, n:], strip_squares[:n], strip_squares[n:] = X.T, X[0, :, None], squares, squares[0]
+        kernel, sums = kernel.astype(dtype), np.zeros((len(self.tiles), int(np.prod(self.shape)), n))
+        for total, first, count in zip(sums, self.starts, self.tiles, strict=True):
+            for done in range(0, count, TILES_A_CALL):
+                views = [part[first + done : first + done + TILES_A_CALL] for part in self.parts]
+                result = _sum_tiles(kernel, *views, np.int32(min(count - done, TILES_A_CALL)), strip, strip_squares)
+                total += np.asarray(result)[: len(total), :n]
+        return sums.reshape(len(sums), *self.shape, n)
+
+
+@partial(jax.jit, compiler_options=COMPILER_OPTIONS)
+def _sum_tiles(
+    kernel: Kernel, Z: jax.Array, Z_squares: jax.Array, coef: jax.Array, count: Any, XT: jax.Array, squares: jax.Array
+) -> jax.Array:
+    def add(k: jax.Array, total: jax.Array) -> jax.Array:
+        return total + coef[k] @ kernel.of_products(kernel.products(Z[k], XT.T), Z_squares[k][:, None], squares)
+
+    return lax.fori_loop(jnp.int32(0), count, add, jnp.zeros((coef.shape[1], STRIP), jnp.float64))
