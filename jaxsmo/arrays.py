@@ -32,6 +32,11 @@ def is_traced(*trees: Any) -> bool:
     return has_tracer(*trees, jax.device_put(np.int32(0)))
 
 
+def default_device() -> Any:
+    """What `jax.default_device` has set in this thread, or None."""
+    return jax.config.jax_default_device  # type: ignore[attr-defined]
+
+
 def device_of(X: Any) -> jax.Device:
     """Where X is, or else where JAX puts new arrays."""
     return min((X if isinstance(X, jax.Array) else jax.device_put(np.int32(0))).devices(), key=lambda d: d.id)

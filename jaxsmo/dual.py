@@ -10,7 +10,7 @@ In the ν forms each side is a group with a total of its own, and both ends of a
 Any axes before those two are a batch.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxsmo.arrays import Array
 
@@ -60,3 +60,4 @@ class Solution(NamedTuple):
     steps: Array
     status: Array
     w: Array = None  # Σ aᵢxᵢ, for the linear kernel
+    trace: Any = None  # a `Trace`, if one was asked for

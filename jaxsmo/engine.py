@@ -139,7 +139,7 @@ def _batches(
         for start in range(0, len(numbers), depth):
             chosen = numbers[start : start + depth]
             filled = np.resize(chosen, depth)
-            rows = np.stack([np.resize(subsets[k], size if plan else counts[k]) for k in filled])
+            rows = np.stack([np.resize(subsets[k], size if plan else counts[k]) for k in filled.tolist()])
             batches.append(_Batch(chosen, rows, counts[filled], plan))
     return batches
 
@@ -161,7 +161,9 @@ def _solve_alone(
 ) -> Solution:
     """One fit, with duplicates merged. If it is large, it is padded to `least_size`, to share compiled code."""
     if options.backend == "numpy":
-        solution = smo.solve(Problem(kernel, X, task.dual, options.memory), task, options.selection, watch)
+        solution = smo.solve(
+            Problem(kernel, X, task.dual, options.memory, options.trace), task, options.selection, watch
+        )
     elif isinstance(kernel, Precomputed):  # its n² values are not worth a search
         solution = _solve_distinct(options, kernel, X, task, device, watch, 0)
     else:

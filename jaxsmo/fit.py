@@ -2,20 +2,18 @@
 
 from typing import Any, TypedDict, Unpack
 
-import jax
-import jax.numpy as jnp
-
 from jaxsmo import formulations, inputs
 from jaxsmo.arrays import device_of, is_traced, namespace
-from jaxsmo.dual import Solution, Task
+from jaxsmo.dual import Task
 from jaxsmo.engine import solve_one
+from jaxsmo.gradients import solve_differentiably
 from jaxsmo.kernels import KernelLike, Precomputed, as_kernel
 from jaxsmo.model import Model
 from jaxsmo.posing import Posed, pose
+from jaxsmo.solver.pair import Merit
 from jaxsmo.solver.plan import Options
-from jaxsmo.solver.traced import solve_traced
 from jaxsmo.sparse import is_sparse
-from jaxsmo.status import Status, report
+from jaxsmo.status import report
 from jaxsmo.watch import Watch
 
 
@@ -25,10 +23,11 @@ class Keywords(TypedDict, total=False):
     kernel: KernelLike
     tol: Any
     sample_weight: Any
-    selection: str
+    selection: str | Merit
     backend: str
     init: Model | None
     max_steps: Any
+    trace: int | None
     memory: float | None
     inner_loop: str
 
@@ -48,9 +47,11 @@ def fit_svc(X: Any, y: Any, C: Any = 1.0, **keywords: Unpack[Keywords]) -> Model
         tol: The gap to reach, as in LIBSVM; 1e-3 by default.
         sample_weight: (n,) factors on C. A weight of 0 or less removes its row.
         selection: "max_delta", the default, takes the pair with the largest |Eᵢ − Eⱼ|; "second_order" is LIBSVM's rule.
+            A function merit(slope, curvature, room) ranks the partners of the worst violator.
         backend: "jax", or "numpy" for the plain float64 reference, which cannot be traced.
         init: An earlier model of as many rows, to start from.
         max_steps: The most pair updates; by default 100 n, and at least 10 million (NumPy: 1 million).
+        trace: The most records to keep in `model.trace`.
         memory: The budget for kept kernel values, in MB; by default 1024 on a CPU, and half of a GPU's.
         inner_loop: "auto", or one of "cpu", "portable" and "pallas" to force that device's code path.
     """
@@ -100,20 +101,21 @@ def _fit(
     kernel: KernelLike = None,
     tol: Any = 1e-3,
     sample_weight: Any = None,
-    selection: str = "max_delta",
+    selection: str | Merit = "max_delta",
     backend: str = "jax",
     init: Model | None = None,
     max_steps: Any = None,
+    trace: int | None = None,
     memory: float | None = None,
     inner_loop: str = "auto",
 ) -> Model:
     kernel = as_kernel(kernel)
     traced = is_traced(X, y, numbers, kernel, tol, sample_weight, init, max_steps) or kernel.closes_over_tracer(X)
-    options = Options.of(selection, backend, inner_loop, memory, traced)
+    options = Options.of(selection, backend, inner_loop, memory, traced, trace)
     posed = pose(form, X, y, numbers, kernel, sample_weight, traced)
     task, rules = _task(posed, init, tol, max_steps, traced, backend)
     if traced:
-        solution, rows = _solve_traced(options, posed, task, inputs.all_hold(posed.rules + rules)), posed.X
+        solution, rows = solve_differentiably(options, posed, task, inputs.all_hold(posed.rules + rules)), posed.X
     else:
         inputs.require(posed.rules + rules)
         solution = solve_one(options, posed.kernel, posed.X, task, device_of(X), Watch())
@@ -135,13 +137,3 @@ def _task(
         rules.append(inputs.finite("init.coef", coef))
         earlier = formulations.encode(posed.form, dual, namespace(coef).nan_to_num(coef))
     return Task(dual, formulations.feasible_start(dual, earlier), formulations.tolerance(dual, tol), max_steps), rules
-
-
-def _solve_traced(options: Options, posed: Posed, task: Task, valid: jax.Array) -> Solution:
-    # An invalid fit gets an empty box, so that it ends at once and disturbs no other in its batch.
-    task = jax.tree.map(lambda x: jnp.where(valid, x, 0), task)
-    solution = solve_traced(options, posed.kernel, posed.X, task)
-    valid &= solution.status != int(Status.INVALID_INPUT)
-    b, objective, gap = (jnp.where(valid, x, jnp.nan) for x in (solution.b, solution.objective, solution.gap))
-    status = jnp.where(valid, solution.status, int(Status.INVALID_INPUT))
-    return solution._replace(b=b, objective=objective, gap=gap, status=status)

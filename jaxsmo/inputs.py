@@ -7,6 +7,7 @@ import dataclasses
 import math
 from collections.abc import Iterable
 from functools import reduce
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from jaxsmo.kernels import MAX_DEGREE, Custom, Kernel, Precomputed
 from jaxsmo.sparse import as_csr, is_sparse
 
 DEFAULT_STEPS = {"jax": 10**7, "numpy": 10**6}  # the first is LIBSVM's; a NumPy step is a hundred times slower
+MOST_RECORDS = 10**7
 MOST_STEPS = 2**31 - 128  # the largest float32 that an int32 holds
 
 
@@ -120,6 +122,12 @@ def formulation_rules(form: str, numbers: dict[str, Array]) -> list[Rule]:
 def nu_is_feasible(nu: Array, limit: Array) -> Rule:
     message = "specified nu is infeasible: it is {}, and the smaller class's share allows at most {:.6g}"
     return Rule(nu <= limit * (1 + 4 * np.finfo(limit.dtype).eps), message, (nu, limit))
+
+
+def trace_size(trace: Any) -> int:
+    if trace is not None and (trace is True or not isinstance(trace, Integral) or not 0 <= int(trace) <= MOST_RECORDS):
+        raise ValueError(f"trace must be a plain whole number of records, up to {MOST_RECORDS}, but it is {trace!r}")
+    return int(trace or 0)
 
 
 def stopping(tol: Any, max_steps: Any, n: int, traced: bool, backend: str) -> tuple[Array, Array, list[Rule]]:

@@ -16,6 +16,7 @@ from jaxsmo.kernels import Kernel, Linear, Precomputed
 from jaxsmo.rows import Subset
 from jaxsmo.sparse import is_sparse
 from jaxsmo.status import Status
+from jaxsmo.trace import Trace
 
 # Rows to predict × support vectors, in one block of kernel values.
 TILE = 2048, 256
@@ -36,11 +37,12 @@ class Model:
     X: Array = field(repr=False)  # the training rows; no columns if the kernel is precomputed
     classes: Array  # the negative and the positive label, as they were given; None for regression
     weights: Array = field(repr=False)  # w, if the kernel is linear and X is dense
+    trace: Trace | None = field(default=None, repr=False)
 
     @staticmethod
     def of(solution: Solution, kernel: Kernel, X: Array, classes: Array) -> "Model":
         kept = namespace(X).zeros((len(X), 0), X.dtype) if isinstance(kernel, Precomputed) else X
-        return Model(*solution[:-1], kernel, kept, classes, solution.w)
+        return Model(*solution[:-2], kernel, kept, classes, solution.w, solution.trace)
 
     @property
     def alpha(self) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxsmo.arrays import Array, full_precision
+from jaxsmo.arrays import Array, default_device, full_precision
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -61,7 +61,7 @@ class Watch:
             ):  # statuses report values that are not finite
                 return function(item)
 
-        device = jax.config.jax_default_device  # a setting of this thread alone
+        device = default_device()  # a setting of this thread alone
         pool = ThreadPoolExecutor(max(1, workers), "jaxsmo")
         try:
             return list(pool.map(call, items))

@@ -15,7 +15,7 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsmo import inputs, status
-from jaxsmo.arrays import Array, full_precision
+from jaxsmo.arrays import Array, default_device, full_precision
 from jaxsmo.estimators.parameters import CONSTRAINTS, KERNELS, find_device, watching
 from jaxsmo.expansion import Expansion
 from jaxsmo.kernels import AnchoredLinear, Kernel
@@ -52,7 +52,7 @@ class SVM(BaseEstimator):
             cls._parameter_constraints = {name: CONSTRAINTS[name] for name in cls._get_param_names()}
 
     def _keep(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in arguments.items() if name in CONSTRAINTS})
+        self.__dict__.update({name: value for name, value in arguments.items() if name in CONSTRAINTS})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -117,7 +117,7 @@ class SVM(BaseEstimator):
         kernel = self._kernel(data.X, weight.any(axis=0))
         return Setting(kernel, numbers, tol, max_steps, weight, np.ones((len(weight), data.classes)))
 
-    def _kernel(self, X: Array, live: np.ndarray) -> Kernel:
+    def _kernel(self, X: Array, live: Array) -> Kernel:
         kind = KERNELS["precomputed" if callable(self.kernel) else self.kernel]
         if self.kernel == "linear" and not self._supervised:
             kind = AnchoredLinear
@@ -208,5 +208,5 @@ class SVM(BaseEstimator):
                 raise ValueError(f"cannot use sparse input in {type(self).__name__!r} trained on dense data")
             X = as_csr(X)
         placed = self.device is not None or isinstance(given, jax.Array)
-        with jax.default_device(find_device(self.device, given) if placed else jax.config.jax_default_device):
+        with jax.default_device(find_device(self.device, given) if placed else default_device()):
             return np.ascontiguousarray(self._expansion.map(lambda all: finish(all[0]), X, signs_only).T)

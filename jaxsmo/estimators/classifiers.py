@@ -165,7 +165,7 @@ class SVC(Classifier):
 
 
 class NuSVC(Classifier):
-    """Classification with a share `nu` of support vectors: `sklearn.svm.NuSVC`, with the further parameters of `SVC`."""
+    """Classification with `nu` in place of C: `sklearn.svm.NuSVC`, with the further parameters of `SVC`."""
 
     _form, _numbers = "nu_svc", ("nu",)
 

@@ -43,7 +43,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "decision_function_shape": [StrOptions({"ovr", "ovo"})],
     "break_ties": ["boolean"],
     "random_state": ["random_state"],
-    "selection": [StrOptions(set(SELECTIONS))],
+    "selection": [StrOptions(set(SELECTIONS)), callable],
     "backend": [StrOptions(set(DEFAULT_STEPS))],
     "device": [str, None],
     "warm_start": ["boolean"],

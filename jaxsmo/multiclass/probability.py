@@ -80,7 +80,7 @@ def probabilities(decisions: np.ndarray, sigmoids: np.ndarray) -> np.ndarray:
 
 
 def _couple(beats: np.ndarray) -> np.ndarray:
-    """Minimise Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)² = p·Qp over Σp = 1, a class at a time. It stops where LIBSVM does, to agree with it."""
+    """Minimise Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)² = p·Qp over Σp = 1, a class at a time. It stops where LIBSVM does."""
     classes = len(beats)
     Q = -beats * beats.swapaxes(0, 1)
     Q[np.diag_indices(classes)] = (beats**2).sum(axis=0)

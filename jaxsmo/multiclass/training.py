@@ -33,7 +33,7 @@ class Data(NamedTuple):
 
 class Setting(NamedTuple):
     kernel: Kernel
-    numbers: dict[str, float]  # the formulation's own
+    numbers: dict[str, Array]  # the formulation's own
     tol: float
     max_steps: float
     weight: np.ndarray  # (members, n), 0 or more

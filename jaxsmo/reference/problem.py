@@ -12,6 +12,7 @@ from jaxsmo.dual import Dual, Solution
 from jaxsmo.kernels import Kernel, Linear, Precomputed
 from jaxsmo.sparse import is_sparse, row_squares
 from jaxsmo.status import GAP_SLACK, Status
+from jaxsmo.trace import Trace
 
 ROW_CACHE_MB = 256
 ROUNDING = 1e-14
@@ -20,7 +21,8 @@ ROUNDING = 1e-14
 class Problem:
     """The live variables of a dual. y is their sign, and a regression row has one of each."""
 
-    def __init__(self, kernel: Kernel, X: Array, dual: Dual, memory: float | None = None) -> None:
+    def __init__(self, kernel: Kernel, X: Array, dual: Dual, memory: float | None = None, trace: int = 0) -> None:
+        self.trace, self.rows = Trace.empty(trace, np) if trace else None, np.nonzero(dual.lo < dual.hi)[1]
         self.kernel, self.live = kernel, dual.lo < dual.hi
         sides, self.places = np.nonzero(self.live[:, dual.live])
         self.y = np.where(dual.hi > 0, 1.0, -1.0)[self.live]
@@ -96,6 +98,17 @@ class Problem:
         rounding = ROUNDING * max(alpha[i], alpha[j], new_i, new_j)
         return _onto_bound(new_i, C[i], rounding), _onto_bound(new_j, C[j], rounding)
 
+    def objective(self, alpha: np.ndarray, E: np.ndarray) -> float:
+        return (alpha * self.y) @ (self.target - E) / 2
+
+    def record(self, steps: int, alpha: np.ndarray, E: np.ndarray, i: int, j: int) -> None:
+        """Note a step that raised αᵢyᵢ and lowered αⱼyⱼ."""
+        if self.trace is not None:
+            support = np.count_nonzero(np.bincount(self.places, alpha * self.y))
+            self.trace = self.trace.add(
+                steps, self.objective(alpha, E), self.gap(alpha, E), support, *self.rows[[i, j]]
+            )
+
     def solution(self, alpha: np.ndarray, tol: float, steps: int, out_of_steps: bool) -> Solution:
         E = self.errors(alpha)
         b = np.array([[self.bias(alpha, E, group)] for group in self.groups])
@@ -111,8 +124,7 @@ class Problem:
             status = Status.OUT_OF_STEPS if out_of_steps else Status.PRECISION_LIMIT
         a = np.zeros(self.live.shape)
         a[self.live] = alpha * self.y
-        objective = (alpha * self.y) @ (self.target - E) / 2
-        return Solution(a, b, objective, gap, np.int32(steps), np.int32(status), w)
+        return Solution(a, b, self.objective(alpha, E), gap, np.int32(steps), np.int32(status), w, self.trace)
 
 
 def _onto_bound(alpha: float, C: float, rounding: float) -> float:

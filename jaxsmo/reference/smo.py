@@ -1,6 +1,6 @@
 """`backend="numpy"`: the same pairs and steps as the JAX solver, with no working set and no float32."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,17 +19,23 @@ class State(NamedTuple):
     E: np.ndarray  # with b = 0, which cancels from every Eᵢ − Eⱼ
 
 
-def select(problem: Problem, state: State, selection: str) -> tuple[int, int]:
+def select(problem: Problem, state: State, selection: Any) -> tuple[int, int]:
     alpha, E = state
     gaps = problem.gaps(alpha, E)
     gap, group = gaps.max(), problem.groups[gaps.argmax()]
     can_rise, can_fall = (movable & group for movable in problem.movable(alpha))
     i = _first_best(np.where(can_rise, -E, -np.inf), gap)
     merit = np.where(can_fall, np.maximum(E - E[i], 0), 0)
+    if selection == "max_delta":
+        return i, _first_best(merit, merit.max())
+    eta = np.maximum(problem.diagonal[i] + problem.diagonal - 2 * problem.row(i), TAU)
     if selection == "second_order":
-        eta = problem.diagonal[i] + problem.diagonal - 2 * problem.row(i)
-        merit = merit**2 / np.maximum(eta, TAU)
-    return i, _first_best(merit, merit.max())
+        merit = merit**2 / eta
+    else:
+        to_rise = np.where(problem.y > 0, problem.C - alpha, alpha)
+        room = np.minimum(to_rise[i], np.where(problem.y > 0, alpha, problem.C - alpha))
+        merit = np.where(merit > 0, selection(merit, eta, room), -np.inf)
+    return i, _first_best(merit, abs(merit.max()))
 
 
 def _first_best(values: np.ndarray, scale: float) -> int:
@@ -44,13 +50,14 @@ def step(problem: Problem, state: State, i: int, j: int) -> State:
     return State(alpha, E)
 
 
-def solve(problem: Problem, task: Task, selection: str, watch: Watch) -> Solution:
+def solve(problem: Problem, task: Task, selection: Any, watch: Watch) -> Solution:
     alpha, tol, max_steps, steps = np.abs(task.a[problem.live]), task.tol, task.max_steps, 0
     with np.errstate(all="ignore"):  # the status reports values that are not finite
         state = State(alpha, problem.errors(alpha))
         while problem.finite and problem.gap(*state) > max(tol, problem.resolution(state.alpha)) and steps < max_steps:
-            state = step(problem, state, *select(problem, state, selection))
-            steps += 1
+            pair = select(problem, state, selection)
+            state, steps = step(problem, state, *pair), steps + 1
+            problem.record(steps, *state, *pair)
             if steps % STEPS_A_LOOK == 0 and not watch.go_on(problem.gap(*state), state.alpha):
                 max_steps = steps
         return problem.solution(state.alpha, tol, steps, steps >= max_steps)

@@ -31,6 +31,7 @@ def simplified_smo(
     seed: int = 0,
     max_passes: int = 10,
     max_steps: int | None = None,
+    trace: int | None = None,
 ) -> Model:
     """Pair each violator in turn with a random partner, until `max_passes` passes in a row change nothing.
 
@@ -49,7 +50,7 @@ def simplified_smo(
             if idle_passes == max_passes and smo.step_worst_pair():
                 idle_passes = 0
 
-    return _fit(run, X, y, C, kernel, tol, seed, max_steps)
+    return _fit(run, X, y, C, kernel, tol, seed, max_steps, trace)
 
 
 def platt_smo(
@@ -61,6 +62,7 @@ def platt_smo(
     tol: float = 1e-3,
     seed: int = 0,
     max_steps: int | None = None,
+    trace: int | None = None,
 ) -> Model:
     """Alternate a full pass with passes over the free variables, until a full pass changes nothing.
 
@@ -82,7 +84,7 @@ def platt_smo(
             while smo.may_go_on and sum(examine(smo, i) for i in smo.free()):
                 pass
 
-    return _fit(run, X, y, C, kernel, tol, seed, max_steps)
+    return _fit(run, X, y, C, kernel, tol, seed, max_steps, trace)
 
 
 class _SMO:
@@ -116,11 +118,13 @@ class _SMO:
             return False
         E = self.E + problem.y[i] * (new_i - alpha[i]) * problem.row(i)
         E += problem.y[j] * (new_j - alpha[j]) * problem.row(j)
+        pair = (i, j) if problem.y[i] * (new_i - alpha[i]) > 0 else (j, i)
         alpha[i], alpha[j] = new_i, new_j
         # b makes E zero at a variable that is strictly inside its box, or else splits the difference.
         inside = [k for k in (i, j) if 0 < alpha[k] < problem.C[k]]
         shift = -E[inside[:1] or [i, j]].mean()
         self.b, self.E, self.steps = self.b + shift, E + shift, self.steps + 1
+        problem.record(self.steps, alpha, self.E, *pair)
         return True
 
     def step_worst_pair(self) -> bool:
@@ -130,12 +134,20 @@ class _SMO:
 
 
 def _fit(
-    run: Callable[[_SMO], None], X: Any, y: Any, C: Any, kernel: KernelLike, tol: Any, seed: int, max_steps: Any
+    run: Callable[[_SMO], None],
+    X: Any,
+    y: Any,
+    C: Any,
+    kernel: KernelLike,
+    tol: Any,
+    seed: int,
+    max_steps: Any,
+    trace: Any,
 ) -> Model:
     posed = pose("c_svc", X, y, {"C": C}, kernel, weight=None, traced=False)
     tol, max_steps, rules = inputs.stopping(tol, max_steps, posed.X.shape[0], traced=False, backend="numpy")
     inputs.require(posed.rules + rules)
-    smo = _SMO(Problem(posed.kernel, posed.X, posed.dual), tol, seed, max_steps)
+    smo = _SMO(Problem(posed.kernel, posed.X, posed.dual, trace=inputs.trace_size(trace)), tol, seed, max_steps)
     with np.errstate(all="ignore"):  # the status reports values that are not finite
         run(smo)
         solution = smo.problem.solution(smo.alpha, tol, smo.steps, smo.steps >= max_steps)

@@ -35,7 +35,8 @@ def check(plan: Plan, problem: Problem, exact: Rows, last: Progress, state: Stat
     gap = jnp.where(finite, jnp.maximum((top - bottom).max(), 0) + allowance, jnp.nan)
     unsettled = ~(gap <= GAP_SLACK * problem.tol) & (state.steps < problem.max_steps)
     runs = last.runs + 1
-    return Progress(a, a, g, gap, doubt, state.steps, runs, unsettled, unsettled & (runs % RUNS_A_PRECISION != 0))
+    rerun = unsettled & (runs % RUNS_A_PRECISION != 0)
+    return Progress(a, a, g, gap, doubt, state.steps, runs, unsettled, rerun, state.trace)
 
 
 def near_extremes(dual: Dual, a: Array, g: Array, top: Array, bottom: Array, doubt: Array) -> Array:
@@ -70,4 +71,7 @@ def conclude(plan: Plan, problem: Problem, progress: Progress) -> Solution:
         w = ComputedRows("float64", plan.tile).weights(problem.points, Change.of(a.sum(axis=0)))
         b -= problem.points.centre @ w
     status = status_of(gap, problem.tol, progress.steps >= problem.max_steps)
-    return Solution(a, b, objective(dual, a, g), gap, progress.steps.astype(jnp.int32), status, w)
+    value, trace = objective(dual, a, g), progress.trace
+    if trace is not None:  # which has added up gains, from a start that shrinking leaves unknown
+        trace = trace._replace(objective=trace.objective + (value - trace.objective[trace.length - 1]))
+    return Solution(a, b, value, gap, progress.steps.astype(jnp.int32), status, w, trace)

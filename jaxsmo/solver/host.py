@@ -25,7 +25,7 @@ def solve_from_host(options: Options, kernel: Kernel, X: Any, task: Task, device
     """Solve with NumPy arrays in and out. The caller provides `full_precision`."""
     plan = Plan.of(options, kernel, X.shape, on_cpu=device.platform == "cpu")
     plan = plan._replace(cached=plan.cached or (isinstance(X, Packed) and X.has_tail and not plan.side_by_side))
-    stop = np.int64(0)
+    stop: Any = np.int64(0)
 
     def call(piece: Callable[..., Any], plan: Plan, *arguments: Any) -> Any:
         if watch.expired:  # taking its steps away brings a fit to an orderly end

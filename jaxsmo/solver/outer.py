@@ -16,6 +16,7 @@ from jaxsmo.solver import rounds, shrinking
 from jaxsmo.solver.check import check
 from jaxsmo.solver.plan import Plan
 from jaxsmo.solver.state import Problem, Progress, State
+from jaxsmo.trace import Trace
 
 # Bounds the time between two returns to the driver, and how long stale rows can be ignored.
 ROUNDS_AN_EPOCH = 32
@@ -33,7 +34,8 @@ def pose(plan: Plan, points: Points, task: Task) -> tuple[Problem, Progress]:
     sizes = points.kernel.rounded_sizes(jnp.where(dual.live, points.magnitude, 0))
     problem = Problem(points, dual, tol, max_steps, sizes, error)
     zero, yes = jnp.int64(0), jnp.bool(True)
-    return problem, Progress(a, jnp.zeros_like(a), dual.y, jnp.float64(jnp.inf), jnp.float64(0), zero, zero, yes, yes)
+    gap, doubt, trace = jnp.float64(jnp.inf), jnp.float64(0), Trace.empty(plan.trace, jnp) if plan.trace else None
+    return problem, Progress(a, jnp.zeros_like(a), dual.y, gap, doubt, zero, zero, yes, yes, trace)
 
 
 def own_rows(plan: Plan, problem: Problem) -> Rows:
@@ -47,12 +49,11 @@ def own_rows(plan: Plan, problem: Problem) -> Rows:
 
 
 def resume(plan: Plan, problem: Problem, rows: Rows, progress: Progress) -> State:
-    if rows.shrinks:
-        return shrinking.all_asleep(
-            State.at(problem, progress.a, progress.g, progress.steps, plan.working_set), progress.base_a
-        )
-    g = progress.g - rows.product(problem.points, problem.points.live, Change.of((progress.a - progress.base_a).sum(0)))
-    return State.at(problem, progress.a, g, progress.steps, plan.working_set)
+    g = progress.g
+    if not rows.shrinks:
+        g -= rows.product(problem.points, problem.points.live, Change.of((progress.a - progress.base_a).sum(axis=0)))
+    state = State.at(problem, progress.a, g, progress.steps, plan.working_set)._replace(trace=progress.trace)
+    return shrinking.all_asleep(state, progress.base_a) if rows.shrinks else state
 
 
 def epoch(plan: Plan, rows: Rows, state: State, problem: Problem) -> tuple[Rows, State]:

@@ -73,6 +73,21 @@ def second_order(block: Block, state: State, slope: jax.Array, curvature: jax.Ar
 SELECTIONS: dict[str, Selection] = {"max_delta": max_delta, "second_order": second_order}
 
 
+# A user's rule: merit(slope, curvature, room) for every partner j of the worst violator i, element by element.
+Merit = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+
+
+def selection_of(rule: str | Merit) -> Selection:
+    def best_merit(block: Block, state: State, slope: jax.Array, curvature: jax.Array) -> jax.Array:
+        can_fall = state.a - block.lo
+        merit = rule(slope, curvature, jnp.minimum(block.at(block.hi - state.a, state.i), can_fall))  # type: ignore[operator]
+        if jnp.shape(merit) != slope.shape:
+            raise ValueError(f"selection must return a merit for each partner, but its shape is {jnp.shape(merit)}")
+        return block.argmax((merit.astype(slope.dtype), (can_fall > 0) & (slope > 0)))[0]
+
+    return SELECTIONS[rule] if isinstance(rule, str) else best_merit
+
+
 def step(block: Block, state: State, select: Selection) -> State:
     """Move t from aⱼ to aᵢ, with t = min((gᵢ − gⱼ) / (Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ), hiᵢ − aᵢ, aⱼ − loⱼ)."""
     a, g, i = state.a, state.g, state.i

@@ -36,16 +36,19 @@ STACK_VALUES = 2**20  # in a CPU's stack of small matrices, which then stays in 
 class Options(NamedTuple):
     """What the caller chose."""
 
-    selection: str
+    selection: str | pair.Merit
     inner_loop: str
     memory: float | None  # in MB
     x64: bool
     result_dtype: str
     backend: str = "jax"
     shrinking: bool = True
+    trace: int = 0
 
     @staticmethod
-    def of(selection: str, backend: str, inner_loop: str, memory: float | None, traced: bool) -> "Options":
+    def of(
+        selection: Any, backend: str, inner_loop: str, memory: float | None, traced: bool, trace: Any = None
+    ) -> "Options":
         if memory is not None:
             if has_tracer(memory):
                 raise ValueError("memory decides shapes, so it must be a plain number and not a traced one")
@@ -56,17 +59,18 @@ class Options(NamedTuple):
             raise ValueError('backend="numpy" cannot run under jit or vmap')
         x64 = jnp.result_type(float) == jnp.float64
         return Options(
-            selection=inputs.choice("selection", selection, pair.SELECTIONS),
+            selection=selection if callable(selection) else inputs.choice("selection", selection, pair.SELECTIONS),
             inner_loop=inputs.choice("inner_loop", inner_loop, INNER_LOOPS),
             memory=memory,
             x64=x64,
             result_dtype="float32" if traced and not x64 else "float64",
             backend=backend,
+            trace=inputs.trace_size(trace),
         )
 
 
 class Plan(NamedTuple):
-    selection: str
+    selection: str | pair.Merit
     inner_loop: str
     memory: int  # in bytes
     dtype: str  # of kernel values and of the inner loop; outside it, a and g are float64
@@ -75,6 +79,7 @@ class Plan(NamedTuple):
     tile: tuple[int, int]  # rows to update × changed variables, in one block of kernel values
     cached: bool
     shrinking: bool
+    trace: int
     stored: bool = False  # in a stack
 
     @staticmethod
@@ -91,7 +96,15 @@ class Plan(NamedTuple):
         dtype = "float64" if options.x64 or (inner_loop == "cpu" and n <= FLOAT64_MAX_ROWS) else "float32"
         sizes = working_set, tile
         return Plan(
-            options.selection, inner_loop, memory, dtype, options.result_dtype, *sizes, cached, options.shrinking
+            options.selection,
+            inner_loop,
+            memory,
+            dtype,
+            options.result_dtype,
+            *sizes,
+            cached,
+            options.shrinking,
+            options.trace,
         )
 
     @staticmethod
@@ -99,7 +112,7 @@ class Plan(NamedTuple):
         """The plan for `fits` concrete fits on n of the rows, or None if they are too large for a stack."""
         # Settings that a stack ignores are fixed, so that they compile nothing.
         plan = Plan.of(options, kernel, (n, X.shape[1]), on_cpu)._replace(cached=False, shrinking=True, stored=True)
-        if options.backend != "jax":
+        if options.backend != "jax" or options.trace:
             return None
         if isinstance(kernel, Custom):  # whose rounding in float32 cannot be known
             plan = plan._replace(dtype="float64")

@@ -9,6 +9,7 @@ from jaxsmo.solver import pair, working_set
 from jaxsmo.solver.inner import Subproblem
 from jaxsmo.solver.plan import Plan
 from jaxsmo.solver.state import Problem, State, extremes, middle, slack
+from jaxsmo.trace import Trace
 
 # The share of its gap at which a round ends. Solving further is wasted while other rows wait to join.
 REDUCTION = 0.15
@@ -47,6 +48,8 @@ def play(plan: Plan, problem: Problem, rows: Rows, active: Subset, state: State)
     reduction = WHOLE_REDUCTION if whole and sides == 1 else REDUCTION
     tol = jnp.maximum(reduction * state.gap, 0.99 * problem.tol)  # 0.99: its gap is rounded, and must not stop it
     max_steps = jnp.minimum(problem.max_steps - state.steps, STEPS_A_VARIABLE * plan.working_set)
+    if whole and state.trace is not None:  # single steps, while there is room to record them
+        max_steps = jnp.where(state.trace.length < plan.trace - 1, jnp.minimum(max_steps, 1), max_steps)
     solved, steps = _solve(plan, rows.block(problem.points, index), a, subproblem, tol, max_steps)
 
     change = Change.of((solved - a)[:n]) if whole else Change.at(index, solved - a, n)
@@ -58,7 +61,7 @@ def play(plan: Plan, problem: Problem, rows: Rows, active: Subset, state: State)
     top, bottom = extremes(dual, new_a, new_g, state.active)
     noise = jnp.hypot(state.noise, problem.noise(solved - a, plan.dtype, slice(None) if len(a) == n else index))
     stuck = (solved == a).all() & (top > bottom).any()
-    return rows, state._replace(
+    after = state._replace(
         a=new_a,
         g=new_g,
         top=top,
@@ -68,6 +71,16 @@ def play(plan: Plan, problem: Problem, rows: Rows, active: Subset, state: State)
         work=state.work + change.rows.size * active.size.astype(float) + plan.working_set**2,
         noise=jnp.where(stuck, jnp.inf, noise),
     )
+    return rows, after if state.trace is None else after._replace(trace=_record(state.trace, state, after))
+
+
+def _record(trace: Trace, before: State, after: State) -> Trace:
+    change, single = after.a - before.a, after.steps == before.steps + 1
+    gain = jnp.where(change == 0, 0, change * (before.g + after.g)).sum() / 2
+    objective = jnp.where(trace.length > 0, trace.objective[trace.length - 1], 0) + gain
+    moved = jnp.sign(change.sum(axis=0)).astype(jnp.float32)
+    i, j = (jnp.where(single, lax.argmax(sign * moved, 0, jnp.int32), -1) for sign in (1, -1))
+    return trace.add(after.steps, objective, jnp.maximum(after.gap, 0), (after.a.sum(axis=0) != 0).sum(), i, j)
 
 
 def _solve(
@@ -76,7 +89,7 @@ def _solve(
     """Run the inner loop on the change in a, which float32 holds well even when a is large."""
     _, lo, hi, group = problem
     shifted = jax.tree.map(lambda vector: vector.astype(K.dtype), problem._replace(lo=lo - a, hi=hi - a))
-    select = pair.SELECTIONS[plan.selection]
+    select = pair.selection_of(plan.selection)
     change, steps = plan.inner_solver(K, shifted, tol.astype(K.dtype), max_steps.astype(jnp.int32), select)
     overflowed = ~jnp.isfinite(change).all() & (K.dtype == jnp.float32)  # float64 may yet manage
     change = jnp.where(overflowed, 0, change)

@@ -86,7 +86,7 @@ class Stack:
                 doubt = np.maximum(doubt, check.EXPECTED_ERROR_FACTOR * expected_error(fit.coef, sizes, dtype))
                 sure = (fit.measured_gap() + 2 * np.maximum(error, doubt) <= GAP_SLACK * task.tol) & ~np.isnan(error)
                 unsure = fit.unsettled & ~(sure & (dtype == "float64" or not always_check))
-                for subset in np.flatnonzero(unsure.any(axis=1)):
+                for subset in np.flatnonzero(unsure.any(axis=1)).tolist():
                     self._recompute_near_extremes(kernel, fit, subset, np.flatnonzero(unsure[subset]), doubt)
                 allowance = check.EXPECTED_ERROR_FACTOR * expected_error(fit.coef, sizes, "float64")
                 finite = (np.isfinite(fit.g + sizes[..., None, :]) | ~fit.live).all(axis=(-2, -1))

@@ -10,6 +10,7 @@ from jaxsmo.arrays import Array, namespace
 from jaxsmo.dual import Dual
 from jaxsmo.rows import Points
 from jaxsmo.solver import keys
+from jaxsmo.trace import Trace
 
 
 class Problem(NamedTuple):
@@ -37,6 +38,7 @@ class Progress(NamedTuple):
     runs: jax.Array
     unsettled: jax.Array  # neither converged nor out of steps
     rerun: jax.Array  # unsettled, and worth another run at the same precision
+    trace: Trace | None
 
 
 class State(NamedTuple):
@@ -58,6 +60,7 @@ class State(NamedTuple):
     noise: jax.Array  # the error that rounding is likely to have put into g in this run
     waking: jax.Array  # the sleeping rows are due
     running: jax.Array
+    trace: Trace | None = None
 
     @staticmethod
     def at(problem: Problem, a: jax.Array, g: jax.Array, steps: jax.Array, working_set: int) -> "State":

@@ -79,7 +79,7 @@ class Run(NamedTuple):
             settings = svm.selection, svm.backend, svm.cache_size, svm.shrinking, svm.device, svm.max_time
             return type(svm), reading, repr(settings)
 
-        done = self.scores.done[:, list(folds)].all(axis=1)
+        done: Any = self.scores.done[:, list(folds)].all(axis=1)
         return [group for group in _grouped(cells, key) if not all(done[cell.number] for cell in group)]
 
     def _weight(self, cell: Cell, rows: np.ndarray | slice = slice(None)) -> Any:
@@ -133,7 +133,7 @@ class Run(NamedTuple):
         return []
 
     def _chains(self, view: View, series: list[list[Trial]], part: slice) -> None:
-        """Train and score a stretch of each series. The stretches do not depend on a checkpoint, so nor do the scores."""
+        """Train and score a stretch of each series. A checkpoint changes no stretch, and so no score."""
         series = [own for own in series if not all(self.scores.done[t.cell.number, t.folds].all() for t in own[part])]
         names, starts, settings = (
             [joblib.hash((own[0].cell.number, own[0].folds)) for own in series],
@@ -198,7 +198,7 @@ class Run(NamedTuple):
             svm._adopt(machines, member)
         steps = view.front.steps if view.front else []
         model = Pipeline([*steps, (trial.cell.name, svm)]) if trial.cell.name else svm
-        began, values = time.perf_counter(), {}
+        began, values = time.perf_counter(), dict[str, float]()
         for part, place in self.parts.items():
             rows = self.sample.splits[trial.folds[member]][place]
             X, y = self.sample.at(rows)

@@ -57,10 +57,10 @@ class SweepCV(GridSearchCV):
         return_train_score: bool = False,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def fit(self, X: Any, y: Any = None, *, groups: Any = None, **params: Any) -> Self:
-        """Run the search. `params` go to `fit`: `sample_weight` or, in a pipeline, `step__sample_weight` and the like."""
+        """Run the search. `params` are `sample_weight` or, in a pipeline, `step__sample_weight` and so on."""
         self._validate_params()
         X, y, groups = indexable(X, y, groups)
         splits = list(check_cv(self.cv, y, classifier=is_classifier(self.estimator)).split(X, y, groups))

@@ -60,7 +60,7 @@ class View(NamedTuple):
     def informed(self, svm: SVM) -> SVM:
         """A copy of `svm` that stands where it would after reading the data."""
         informed = copy.copy(self.reader)
-        vars(informed).update(svm.get_params(deep=False))
+        informed.__dict__.update(svm.get_params(deep=False))
         return informed
 
 
