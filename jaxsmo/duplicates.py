@@ -45,7 +45,7 @@ class Duplicates(NamedTuple):
         full = (a == self.total(bound))[:, self.first]
         shares, left = np.where(full, bound, a), a.copy()
         partly = ~full & (a != 0)[:, self.first] & (np.bincount(self.first)[self.first] > 1)
-        for side, row in np.argwhere(partly).tolist():
+        for side, row in zip(*np.nonzero(partly), strict=True):
             shares[side, row] = min(left[side, self.first[row]], bound[side, row], key=abs)
             left[side, self.first[row]] -= shares[side, row]
         return shares

@@ -4,6 +4,7 @@ In text and its like, a few columns hold most of the work. Those, the head, are 
 The rest, the tail, stay sparse.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -33,12 +34,13 @@ def row_squares(X: Sparse) -> np.ndarray:
     return (X * X).sum(axis=1)
 
 
-class Split(NamedTuple):
+@dataclass(frozen=True)
+class Split:
     head: Sparse
     tail: Sparse
     squares: np.ndarray  # of whole rows
 
-    def __getitem__(self, rows: Any) -> "Split":  # type: ignore[override]
+    def __getitem__(self, rows: Any) -> "Split":
         return Split(self.head[rows], self.tail[rows], self.squares[rows])
 
 

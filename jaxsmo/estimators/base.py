@@ -45,6 +45,8 @@ class SVM(BaseEstimator):
     device: str | None
     warm_start: bool
     max_time: float | None
+    # A LIBSVM file does not tell the number of features, and one that a row or the model lacks is 0.
+    _any_width = False
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -84,7 +86,7 @@ class SVM(BaseEstimator):
         n = X.shape[0]
         if (callable(self.kernel) or self.kernel == "precomputed") and X.shape != (n, n):
             raise ValueError(f"a precomputed kernel must be a square matrix, but its shape is {X.shape}")
-        self.shape_fit_ = shape or (n,)
+        self.shape_fit_, self._any_width = shape or (n,), False
         weight = np.ones(n) if sample_weight is None else inputs.as_floats("sample_weight", sample_weight, False)
         if weight.shape not in ((n,), ()):
             raise ValueError(f"sample_weight and X have incompatible shapes: {weight.shape} and {X.shape}")
@@ -196,17 +198,23 @@ class SVM(BaseEstimator):
     def _decide(self, X: Any, finish: Callable[[np.ndarray], np.ndarray], signs_only: bool = False) -> np.ndarray:
         """`finish` of LIBSVM's decisions, (pairs, rows). Its result's last axis, the rows, is put first."""
         check_is_fitted(self)
-        given = X
+        given, expansion = X, self._expansion
         if callable(self.kernel):
             X = self._apply_function(X)
             if X.shape[1] != self.shape_fit_[0]:
                 raise ValueError(f"the kernel gave {X.shape[1]} columns for {self.shape_fit_[0]} training rows")
+        elif self._any_width:
+            X = check_array(X, dtype=np.float64, accept_sparse="csr", ensure_min_features=0)
+            if self.kernel != "precomputed" and X.shape[1] != expansion.rows.shape[1]:  # sparse rows need no width
+                X, expansion = as_csr(X), dataclasses.replace(expansion, rows=as_csr(expansion.rows))
+            elif self.kernel == "precomputed" and X.shape[1] <= expansion.rows.max(initial=-1):
+                raise ValueError(f"X has {X.shape[1]} columns, but the model reads column {expansion.rows.max() + 1}")
         else:
             X = validate_data(self, X, dtype=np.float64, accept_sparse="csr", reset=False)
         if sparse.issparse(X):
-            if not sparse.issparse(self.support_vectors_):
+            if not (self._any_width or sparse.issparse(self.support_vectors_)):
                 raise ValueError(f"cannot use sparse input in {type(self).__name__!r} trained on dense data")
             X = as_csr(X)
         placed = self.device is not None or isinstance(given, jax.Array)
         with jax.default_device(find_device(self.device, given) if placed else default_device()):
-            return np.ascontiguousarray(self._expansion.map(lambda all: finish(all[0]), X, signs_only).T)
+            return np.ascontiguousarray(expansion.map(lambda all: finish(all[0]), X, signs_only).T)

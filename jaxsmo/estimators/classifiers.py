@@ -1,6 +1,5 @@
 """The two classifiers: one machine for each pair of classes."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -28,6 +27,8 @@ class Classifier(ClassifierMixin, SVM):
     decision_function_shape: str
     break_ties: bool
     random_state: Any
+    # The class numbers in the order of the LIBSVM file that the model came from, which decides ties.
+    _tie_order: np.ndarray | None = None
 
     def _data(self, X: Array, y: Any, weight: np.ndarray) -> Data:
         y = column_or_1d(y, warn=True)
@@ -75,7 +76,7 @@ class Classifier(ClassifierMixin, SVM):
 
     def _adopt(self, machines: Machines, member: int) -> None:
         super()._adopt(machines, member)
-        self.class_weight_ = machines.setting.class_weight[member]
+        self.class_weight_, self._tie_order = machines.setting.class_weight[member], None
         self.probA_, self.probB_ = np.empty((2, 0))
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -92,7 +93,9 @@ class Classifier(ClassifierMixin, SVM):
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         if self.break_ties and len(self.classes_) > 2:
             return self.classes_[self.decision_function(X).argmax(axis=1)]
-        return self.classes_[self._decide(X, voting.winners, signs_only=True)]
+        if (order := self._tie_order) is None:
+            return self.classes_[self._decide(X, voting.winners, signs_only=True)]
+        return self.classes_[order][self._decide(X, lambda all: voting.winners(voting.in_order(all, order)), True)]
 
     @property
     def _wants_probability(self) -> bool:
@@ -109,7 +112,11 @@ class Classifier(ClassifierMixin, SVM):
         check_is_fitted(self)
         if not len(self.probA_):
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
-        return self._decide(X, partial(probability.probabilities, sigmoids=np.stack([self.probA_, self.probB_])))
+        order = np.arange(len(self.classes_)) if self._tie_order is None else self._tie_order
+        A, B = voting.in_order(self.probA_[:, None], order, False), voting.in_order(self.probB_[:, None], order)
+        return self._decide(
+            X, lambda all: probability.probabilities(voting.in_order(all, order), A, B)[order.argsort()]
+        )
 
     @available_if(_check_probability)
     def predict_log_proba(self, X: Any) -> np.ndarray:

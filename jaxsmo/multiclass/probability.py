@@ -66,11 +66,9 @@ def _fit_sigmoid(positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
     return line / [scale, 1] if line[0] < 0 else np.array([FLAT / scale, prior])
 
 
-def probabilities(decisions: np.ndarray, sigmoids: np.ndarray) -> np.ndarray:
-    """(classes, rows) from (pairs, rows)."""
-    first = np.clip(
-        expit(-sigmoids[0, :, None] * decisions - sigmoids[1, :, None]), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY
-    )
+def probabilities(decisions: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """(classes, rows) from (pairs, rows), and a column for each of the sigmoids' numbers."""
+    first = np.clip(expit(-A * decisions - B), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     if len(first) == 1:
         return np.concatenate([first, 1 - first])
     classes = class_count(len(first))

@@ -30,6 +30,14 @@ def winners(decisions: np.ndarray) -> np.ndarray:
     return (decisions[..., 0, :] <= 0).astype(np.intp) if decisions.shape[-2] == 1 else votes(decisions).argmax(axis=-2)
 
 
+def in_order(values: np.ndarray, order: np.ndarray, signed: bool = True) -> np.ndarray:
+    """One row a pair, as it would be if the classes were numbered in this order. `signed`: it favours the first."""
+    place, pairs = np.zeros((len(order),) * 2, int), np.triu_indices(len(order), 1)
+    place[pairs] = place[pairs[::-1]] = np.arange(len(values))
+    first, second = order[pairs[0]], order[pairs[1]]
+    return values[place[first, second]] * np.where(signed & (first > second), -1, 1)[:, None]
+
+
 def one_against_rest(decisions: np.ndarray) -> np.ndarray:
     """Each class's votes, plus its summed decisions squeezed into (−⅓, ⅓), where they can only break ties."""
     scores = _by_class(decisions, -decisions, float)

@@ -28,14 +28,14 @@ class Taken(NamedTuple):
 
 class Points(NamedTuple):
     kernel: Kernel
-    X: Array | Packed
+    X: Array  # or `Packed`
     live: Subset
     centre: Array  # subtracted in float64, before any rounding to float32; None if that is done
     squares: Array  # (n,) ‖x − centre‖²
     magnitude: Array  # (n,) see `Kernel.magnitude`
 
     @staticmethod
-    def of(kernel: Kernel, X: Array | Packed, live: jax.Array) -> "Points":
+    def of(kernel: Kernel, X: Array, live: jax.Array) -> "Points":
         rows, zeros = Subset.where(live), jnp.zeros(X.shape[0])
         if isinstance(kernel, Precomputed):
             return Points(kernel, X, rows, zeros[:0], zeros, jnp.abs(jnp.diagonal(X)).astype(jnp.float64))

@@ -50,7 +50,8 @@ def init(block: Block, a: jax.Array, g: jax.Array) -> State:
         return i, j, block.at(jnp.where(can_rise, g, -jnp.inf), i) - block.at(jnp.where(can_fall, g, jnp.inf), j)
 
     if block.group is None:
-        return State(a, g, *pair(*block.argmax((g, can_rise), (-g, can_fall)), can_rise, can_fall))
+        i, j = block.argmax((g, can_rise), (-g, can_fall))
+        return State(a, g, *pair(i, j, can_rise, can_fall))
     masks = [(can_rise & (block.group == k), can_fall & (block.group == k)) for k in (0, 1)]
     ends = block.argmax(*((values, mask) for both in masks for values, mask in zip((g, -g), both, strict=True)))
     first, second = pair(ends[0], ends[1], *masks[0]), pair(ends[2], ends[3], *masks[1])

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsmo.rows import Change, Rows, Subset
-from jaxsmo.solver import pair, working_set
+from jaxsmo.solver import newton, pair, working_set
 from jaxsmo.solver.inner import Subproblem
 from jaxsmo.solver.plan import Plan
 from jaxsmo.solver.state import Problem, State, extremes, middle, slack
@@ -15,7 +15,8 @@ from jaxsmo.trace import Trace
 REDUCTION = 0.15
 # The same when no row waits. Much below it, the inner loop's keys could not tell the violators apart.
 WHOLE_REDUCTION = 0.01
-STEPS_A_VARIABLE = 64
+# A round that needs this many steps is zigzagging, and is finished by Newton steps.
+STEPS_A_VARIABLE = 16
 ROUNDING_ULPS = 8
 
 
@@ -99,6 +100,8 @@ def _solve(
     to_lo, to_hi = a + change - lo, hi - a - change
     near = jnp.minimum(to_lo, to_hi) <= ROUNDING_ULPS * float(jnp.finfo(K.dtype).eps) * jnp.minimum(largest, hi - lo)
     moved = jnp.where(change == 0, a, jnp.where(near, jnp.where(to_lo < to_hi, lo, hi), a + change))
+    slow = (steps >= STEPS_A_VARIABLE * len(a)) & ~overflowed
+    moved = lax.cond(slow, lambda: newton.improve(K, problem, a, moved, slow), lambda: moved)
     if group is None:
         return _restore_sum(a, moved, lo, hi, largest), steps
     first, second = (_restore_sum(a, jnp.where(group == k, moved, a), lo, hi, largest) for k in (0, 1))
