@@ -1,7 +1,9 @@
 """Solving concrete duals, one or thousands: which solver takes each, what they share, and on which core."""
 
+import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -17,7 +19,7 @@ from jaxsmo.reference.problem import Problem
 from jaxsmo.rows.packed import Packed
 from jaxsmo.rows.table import table_of
 from jaxsmo.solver.host import solve_from_host
-from jaxsmo.solver.plan import Options, Plan
+from jaxsmo.solver.plan import MB, Options, Plan
 from jaxsmo.solver.stack import Matrices, Stack
 from jaxsmo.sparse import Columns, is_sparse
 from jaxsmo.status import Status
@@ -60,7 +62,8 @@ class _Batch(NamedTuple):
 
 
 def solve_one(options: Options, kernel: Kernel, X: Array, task: Task, device: jax.Device, watch: Watch) -> Solution:
-    return watch.map(lambda _: _solve_alone(options, kernel, X, task, device, watch), [0], 1)[0]
+    with _naming_the_budget("memory"):
+        return watch.map(lambda _: _solve_alone(options, kernel, X, task, device, watch), [0], 1)[0]
 
 
 def solve_many(
@@ -68,32 +71,36 @@ def solve_many(
     X: Array,
     subsets: Sequence[np.ndarray],
     series: Sequence[Series],
-    device: jax.Device,
+    devices: Sequence[jax.Device],
     watch: Watch,
 ) -> None:
-    """Solve every stage of every series on every subset. The series' kernels are of one type."""
+    """Solve every stage of every series on every subset. The series' kernels are of one type, as are the devices."""
     kernel, fits = series[0].kernel, max(sum(stage.members for stage in own.stages) for own in series)
-    batches = _batches(options, kernel, X, subsets, fits, device.platform == "cpu")
-    stacks = [batch for batch in batches if batch.plan]
-    workers, table = watch.workers, None
-    if stacks:
-        memory = stacks[0].plan.memory  # type: ignore[union-attr]
-        table = table_of(kernel, X, subsets, memory)
-        workers = min(workers, max(1, memory // max(b.plan.stack_bytes(*b.rows.shape) for b in stacks if b.plan)))
+    on_cpu = devices[0].platform == "cpu"
+    batches, memory = (
+        _batches(options, kernel, X, subsets, fits, on_cpu),
+        Plan.of(options, kernel, X.shape, on_cpu).memory,
+    )
+    needs = [batch.plan.stack_bytes(*batch.rows.shape) for batch in batches if batch.plan]
+    table = table_of(kernel, X, subsets, memory) if needs else None
+    workers = max(len(devices), min(watch.workers, memory // max(needs, default=1)) if on_cpu else 1)
     # A thread takes all the series of a batch, which share its products, if that leaves work for the others.
     groups = [series] if len(batches) >= 4 * workers else [[own] for own in series]
     units = [(batch, group) for batch in batches for group in groups]
-    threads = watch.workers // min(workers, len(units))  # for each unit's members
-    local, size = threading.local(), max(map(len, subsets))
-    if len(batches) - len(stacks) > 1 and options.memory is None:
-        options = options._replace(memory=Plan.of(options, kernel, X.shape, True).memory / 2**20 / workers)
+    threads = max(1, watch.workers // min(workers, len(units))) if on_cpu else 1  # for each unit's members
+    if on_cpu:  # fits that run at once share the budget
+        members = max(stage.members for own in series for stage in own.stages)
+        options = options._replace(memory=memory / MB / min(watch.workers, len(units) * members))
+    local, turns, size = threading.local(), itertools.cycle(devices), max(map(len, subsets))
 
     def work(unit: tuple[_Batch, Sequence[Series]]) -> None:
         batch, group = unit
         rows = batch.rows[: len(batch.subsets)]
         real = np.arange(rows.shape[1]) < batch.counts[: len(rows), None]
-        if batch.plan and table:
-            local.matrices = getattr(local, "matrices", None) or Matrices(table)
+        if not hasattr(local, "device"):
+            local.device, local.matrices = next(turns), table and Matrices(table)
+        device = local.device
+        if batch.plan:
             stack = Stack(batch.plan, local.matrices, batch.rows, batch.counts, watch)
 
             def solve(kernel: Kernel, task: Task) -> Solution:
@@ -119,7 +126,20 @@ def solve_many(
 
     # Once glibc has freed a block this large, it recycles smaller ones. Fresh pages would cost a small fit a third.
     np.empty(2**25 - 2**16, np.uint8)
-    watch.map(work, units, workers)
+    with _naming_the_budget("cache_size"):
+        watch.map(work, units, workers)
+
+
+@contextmanager
+def _naming_the_budget(setting: str) -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+            raise
+        raise MemoryError(
+            f"the device ran out of memory; lower {setting}, the budget for kernel values in MB"
+        ) from error
 
 
 def _batches(

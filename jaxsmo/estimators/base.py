@@ -147,7 +147,7 @@ class SVM(BaseEstimator):
     def _train(self, data: Data, setting: Setting, device: jax.Device) -> Machines:
         problems = len(setting.weight) * len(data.pairs)
         with watching(type(self).__name__, problems, device, self.verbose, self.max_time) as watch:
-            (machines,) = train(data, [setting], self._options(), device, watch)
+            (machines,) = train(data, [setting], self._options(), [device], watch)
         self._report(machines, slice(None))
         self._adopt(machines, 0)
         return machines

@@ -64,6 +64,12 @@ def find_device(name: str | None, X: Any = None) -> jax.Device:
         raise ValueError(f"device={name!r} is not available; JAX sees {present}{hint}") from None
 
 
+def find_devices(name: str | None, X: Any = None) -> list[jax.Device]:
+    """That device and, unless its number was given, all local ones of its kind."""
+    device = find_device(name, X)
+    return [device] if ":" in (name or "") else jax.local_devices(backend=device.platform)
+
+
 @contextmanager
 def watching(title: str, problems: int, device: jax.Device, verbose: Any, max_time: float | None) -> Iterator[Watch]:
     if not verbose:

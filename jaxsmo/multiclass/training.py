@@ -101,7 +101,7 @@ class Machines:
 
 
 def train(
-    data: Data, settings: Sequence[Setting], options: Options, device: jax.Device, watch: Watch
+    data: Data, settings: Sequence[Setting], options: Options, devices: Sequence[jax.Device], watch: Watch
 ) -> list[Machines]:
     """The settings have equally many members. Those with one kernel are solved in order, each from the one before."""
     results = [Machines(data, setting) for setting in settings]
@@ -116,7 +116,7 @@ def train(
         series = by_type[type(kernel)].setdefault(tuple(map(float, jax.tree.leaves(kernel))), Series(kernel, []))
         series.stages.append(result)
     for alike in by_type.values():
-        solve_many(options, data.X, subsets, list(alike.values()), device, watch)
+        solve_many(options, data.X, subsets, list(alike.values()), devices, watch)
     for result in results if data.classes > 1 else ():
         result.settle_walkovers()
     return results

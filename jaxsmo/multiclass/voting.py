@@ -12,7 +12,7 @@ def class_count(pairs: int) -> int:
 def _by_class(for_first: np.ndarray, for_second: np.ndarray, dtype: type) -> np.ndarray:
     """(..., classes, rows): each class's total over its pairs."""
     classes, start = class_count(for_first.shape[-2]), 0
-    totals = np.zeros((*for_first.shape[:-2], classes, for_first.shape[-1]), dtype)
+    totals: np.ndarray = np.zeros((*for_first.shape[:-2], classes, for_first.shape[-1]), dtype)
     for first in range(classes - 1):
         own = slice(start, start := start + classes - 1 - first)
         totals[..., first, :] += for_first[..., own, :].sum(axis=-2, dtype=dtype)

@@ -39,7 +39,7 @@ class Packed:
         _TAILS[id(X.tail)] = X.tail
         squares = np.pad(row_squares(X.tail), (0, size - len(lengths)))
         # Bytes, because a callback's thread may be without 64-bit types.
-        name = np.uint64([id(X.tail)]).view(np.uint8)
+        name = np.array([id(X.tail)], np.uint64).view(np.uint8)
         return Packed(values, columns, squares, name, _rounded(X.head.shape[1]), X.tail.nnz > 0)
 
     @property

@@ -60,7 +60,7 @@ def play(plan: Plan, problem: Problem, rows: Rows, active: Subset, state: State)
     rows = rows.remember(problem.points, change, urgency)
     new_g = state.g - rows.product(problem.points, active, change)
     top, bottom = extremes(dual, new_a, new_g, state.active)
-    noise = jnp.hypot(state.noise, problem.noise(solved - a, plan.dtype, slice(None) if len(a) == n else index))
+    noise = jnp.hypot(state.noise, problem.blur(solved - a, plan.dtype, slice(None) if len(a) == n else index))
     stuck = (solved == a).all() & (top > bottom).any()
     after = state._replace(
         a=new_a,

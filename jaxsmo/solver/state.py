@@ -12,6 +12,8 @@ from jaxsmo.rows import Points
 from jaxsmo.solver import keys
 from jaxsmo.trace import Trace
 
+FLOAT64_BLUR = 8
+
 
 class Problem(NamedTuple):
     points: Points
@@ -24,6 +26,10 @@ class Problem(NamedTuple):
     def noise(self, change: jax.Array, dtype: str, rows: jax.Array | slice = slice(None)) -> jax.Array:
         """The error to expect in K·change from kernel values rounded to `dtype`."""
         return expected_error(change, self.rounded_sizes[rows], dtype, self.float32_error if dtype == "float32" else 0)
+
+    def blur(self, change: jax.Array, dtype: str, rows: jax.Array | slice = slice(None)) -> jax.Array:
+        """The gap that is not worth closing. Float64 has no finer precision to hand over to, so it stops sooner."""
+        return self.noise(change, dtype, rows) * (FLOAT64_BLUR if dtype == "float64" else 1)
 
 
 class Progress(NamedTuple):
@@ -78,7 +84,7 @@ class State(NamedTuple):
             base_g=g,
             work=jnp.float64(0),
             epoch_goal=jnp.float64(0),
-            noise=problem.noise(a.sum(axis=0), "float64"),
+            noise=problem.blur(a.sum(axis=0), "float64"),
             waking=jnp.bool(False),
             running=jnp.bool(True),
         )

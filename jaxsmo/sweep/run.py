@@ -13,7 +13,7 @@ from sklearn.metrics import r2_score
 from sklearn.pipeline import Pipeline
 
 from jaxsmo.estimators.base import SVM
-from jaxsmo.estimators.parameters import find_device
+from jaxsmo.estimators.parameters import find_device, find_devices
 from jaxsmo.multiclass import voting
 from jaxsmo.multiclass.training import Machines, Setting, expansion_of, train
 from jaxsmo.sweep.scores import Scores
@@ -111,7 +111,7 @@ class Run(NamedTuple):
             n, folds = len(view.data.y), len(alike[0][0].folds)
             most = max(1, MOST_COEFFICIENTS // (n * folds * view.data.classes))
             length = min(most, max(1, WORK_A_CHAIN // (n * n * folds)), max(map(len, alike)))
-            width = min(most // length, self.workers if self.scores.path else most)
+            width = min(most // length, max(self.workers, jax.local_device_count()) if self.scores.path else most)
             for first in range(0, len(alike), width):
                 for start in range(0, max(map(len, alike[first : first + width])), length):
                     self._chains(view, alike[first : first + width], slice(start, start + length))
@@ -146,7 +146,7 @@ class Run(NamedTuple):
             return
         svm, fits, began = series[0][0].cell.svm, sum(len(setting.weight) for setting in settings), time.perf_counter()
         watch = Watch(svm.max_time and svm.max_time * fits, workers=self.workers)
-        results = iter(train(view.data, settings, svm._options(), find_device(svm.device, self.sample.X), watch))
+        results = iter(train(view.data, settings, svm._options(), find_devices(svm.device, self.sample.X), watch))
         fit_time = (time.perf_counter() - began) / fits
         try:
             for name, own in zip(names, series, strict=True):
