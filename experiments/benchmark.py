@@ -1,8 +1,8 @@
 """jaxsmo against LIBSVM (scikit-learn) and, if it is installed, scikit-learn-intelex.
 
-    python -m experiments.benchmark [FOLDER]
+    python -m experiments.benchmark SUITE [FOLDER]
 
-FOLDER holds the public data sets that docs/benchmarks.md lists. Without it, the data is generated.
+FOLDER holds the public data sets that docs/benchmarks.md lists. The suites small, medium and large need none.
 """
 
 import argparse
@@ -15,75 +15,83 @@ from typing import Any
 
 import numpy as np
 
-from experiments.cases import GENERATED, PUBLIC
+from experiments.cases import CASES, SUITES
 from experiments.measure import in_new_process, measure
 
 CACHE_SIZES = 200, 4000
 
 
-def run_case(name: str, folder: Path | None, repeats: int, earlier: dict[str, Any]) -> dict[str, Any]:
-    def run(tool: str, setting: Any) -> dict[str, Any]:
-        return in_new_process(measure, tool, setting, name, folder, repeats)
+def run_case(name: str, options: argparse.Namespace, earlier: dict[str, Any]) -> dict[str, Any]:
+    def run(tool: str, **settings: Any) -> dict[str, Any]:
+        return in_new_process(measure, tool, settings, name, options.folder, options.repeats)
 
     def best(tool: str) -> dict[str, Any]:
-        return min((run(tool, size) for size in CACHE_SIZES), key=lambda result: result["warm"])
+        if tool in earlier:
+            return earlier[tool]
+        # The larger cache changes nothing where the smaller one holds the whole matrix.
+        sizes = CACHE_SIZES if CASES[name].load(options.folder)[0].shape[0] ** 2 * 4 > 200 * 2**20 else CACHE_SIZES[:1]
+        return min((run(tool, cache_size=size) for size in sizes), key=lambda result: result["warm"])
 
-    results = {"libsvm": earlier.get("libsvm") or best("libsvm")}
-    if find_spec("sklearnex"):
+    results = {"libsvm": best("libsvm")}
+    if find_spec("sklearnex") and CASES[name].estimator != "OneClassSVM":
         results["intelex"] = best("intelex")
-    return results | {selection: run("jaxsmo", selection) for selection in ("second_order", "max_delta")}
+    return results | {"jaxsmo": run("jaxsmo", selection=options.selection)}
 
 
-def row(results: dict[str, Any]) -> dict[str, float]:
-    ours, default, libsvm = results["second_order"], results["max_delta"], results["libsvm"]
+def row(name: str, results: dict[str, Any]) -> dict[str, float]:
+    ours, libsvm = results["jaxsmo"], results["libsvm"]
     peers = [results[tool] for tool in ("libsvm", "intelex") if tool in results]
-    fastest = min(peers, key=lambda peer: peer["warm"])
+    fastest, differences = min(peers, key=lambda peer: peer["warm"]), abs(np.subtract(ours["answers"], libsvm["answers"]))
+    searched, labels = "predict" not in ours, not CASES[name].estimator.endswith("SVR")
     return {
         "LIBSVM, s": libsvm["warm"],
         "intelex, s": results.get("intelex", {"warm": np.nan})["warm"],
-        "second order, s": ours["warm"],
-        "max delta, s": default["warm"],
+        "jaxsmo, s": ours["warm"],
         "speed-up": fastest["warm"] / ours["warm"],
-        "max delta ÷ second order": default["warm"] / ours["warm"],
         "cold, s": ours["cold"],
         "peak MB": ours["peak_mb"],
-        "peer's peak MB": fastest["peak_mb"],
-        "predict speed-up": min(peer["predict"] for peer in peers) / ours["predict"],
-        "objective error": max(abs(r["objective"] / libsvm["objective"] - 1) for r in (ours, default)),
-        "same labels, %": min(100 * np.mean(np.equal(r["labels"], libsvm["labels"])) for r in (ours, default)),
+        "peer's peak MB": np.nan if searched else fastest["peak_mb"],
+        "predict speed-up": np.nan if searched else min(peer["predict"] for peer in peers) / ours["predict"],
+        "one-row speed-up": np.nan if searched else libsvm["one_row"] / ours["one_row"],
+        "difference": np.mean(differences > 0) if labels and not searched else differences.max(),
     }
 
 
 def cell(column: str, value: float) -> str:
-    return format(value, ".0f" if "MB" in column else ".2f" if "%" in column else ".3g")
+    return "" if np.isnan(value) else format(value, ".0f" if "MB" in column or value >= 100 else ".3g")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suite", choices=SUITES)
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--cases", nargs="+", help="only these")
-    parser.add_argument("--repeats", type=int, default=4, help="warm fits, of which the best counts")
+    parser.add_argument("--selection", default="second_order")
+    parser.add_argument("--repeats", type=int, default=3, help="warm calls, of which the best counts")
     parser.add_argument("--out", type=Path, default=Path("results"), help="where each case's figures are kept")
-    parser.add_argument("--reuse-libsvm", action="store_true", help="take LIBSVM's slow runs from --out")
+    parser.add_argument("--reuse", nargs="+", default=(), help="take these peers' slow runs from --out")
     options = parser.parse_args()
-    known = PUBLIC if options.folder else GENERATED
+    known = SUITES[options.suite]
     if unknown := set(options.cases or ()) - set(known):
         parser.error(f"unknown cases {sorted(unknown)}; choose from {list(known)}")
+    if options.folder is None and any(isinstance(case.data, str) for case in known.values()):
+        parser.error("this suite needs the folder of public data sets")
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # or a cold fit might not be
     options.out.mkdir(parents=True, exist_ok=True)
 
     rows: list[dict[str, float]] = []
     for name in options.cases or known:
         path = options.out / f"{name}.json"
-        earlier = json.loads(path.read_text()) if options.reuse_libsvm and path.exists() else {}
-        results = run_case(name, options.folder, options.repeats, earlier)
+        earlier = json.loads(path.read_text()) if path.exists() else {}
+        results = run_case(name, options, {tool: earlier[tool] for tool in options.reuse if tool in earlier})
         path.write_text(json.dumps(results))
-        rows.append(row(results))
+        rows.append(row(name, results))
         if len(rows) == 1:
             print("| case |", " | ".join(rows[0]), "|\n" + "| --- " * (len(rows[0]) + 1) + "|")
         print(f"| {name} |", " | ".join(cell(*item) for item in rows[-1].items()), "|", flush=True)
-    for column in ("speed-up", "max delta ÷ second order", "predict speed-up"):
-        print(f"geometric mean of {column}: {geometric_mean(r[column] for r in rows):.2f}")
+    for column in ("speed-up", "predict speed-up"):
+        if values := [own[column] for own in rows if not np.isnan(own[column])]:
+            print(f"geometric mean of {column}: {geometric_mean(values):.2f}")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """Time one solver on one case. It is meant to be the first thing that a new process does."""
 
+import importlib
 import multiprocessing
 import resource
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -10,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from experiments.cases import Case, load
+from experiments.cases import CASES, Case
 
+HOMES = {"jaxsmo": "jaxsmo", "libsvm": "sklearn.svm", "intelex": "sklearnex.svm"}
 PREDICTED_ROWS = 5_000
-# A fit that takes longer than this many seconds is not repeated.
-SLOW = 15
+# A peer's call is not repeated once it has had this many seconds.
+PATIENCE = 4
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, Any]:
@@ -28,50 +31,42 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def fitter(tool: str, setting: Any, case: Case) -> Callable[[], Any]:
-    """A fit from float64 NumPy arrays. `setting` is the selection rule for jaxsmo, and a peer's cache size."""
-    X, y, C, gamma = case
-    if tool == "jaxsmo":
-        from jaxsmo import RBF, Linear, fit_svc
+def model_for(tool: str, settings: dict[str, Any], case: Case) -> Any:
+    home = importlib.import_module(HOMES[tool])
+    model = getattr(home, case.estimator)(**case.parameters, **settings)
+    if case.grid is None:
+        return model
+    from sklearn.model_selection import GridSearchCV
 
-        return lambda: fit_svc(X, y, C, kernel=Linear() if gamma is None else RBF(gamma), selection=setting)
-    if tool == "intelex":
-        from sklearnex.svm import SVC
-    else:
-        from sklearn.svm import SVC
-    kernel = {"kernel": "linear"} if gamma is None else {"gamma": gamma}
-    return lambda: SVC(C=C, cache_size=setting, **kernel).fit(as_input(tool, X), y)
+    return home.SweepCV(model, case.grid) if tool == "jaxsmo" else GridSearchCV(model, case.grid, n_jobs=2)
 
 
-def as_input(tool: str, X: np.ndarray) -> np.ndarray:
-    return X.astype(np.float32) if tool == "intelex" else X
+def measure(tool: str, settings: dict[str, Any], name: str, folder: Path | None, repeats: int) -> dict[str, Any]:
+    case = CASES[name]
+    (X, y), model = case.load(folder), model_for(tool, settings, case)
+    if tool != "jaxsmo":
+        warnings.simplefilter("ignore")
 
+    def given(X: Any) -> Any:
+        return X.astype(np.float32) if tool == "intelex" else X
 
-def dual_objective(case: Case, model: Any) -> float:
-    """From the coefficients alone, in float64, in the same way for every solver."""
-    from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
+    def repeated(function: Callable[[], Any]) -> list[tuple[float, Any]]:
+        runs = [timed(function)]
+        while len(runs) <= repeats and (tool == "jaxsmo" or sum(seconds for seconds, _ in runs) < PATIENCE):
+            runs.append(timed(function))
+        return runs
 
-    if hasattr(model, "coef"):
-        rows, coef = case.X[model.coef != 0], model.coef[model.coef != 0]
-    else:
-        rows, coef = case.X[model.support_], model.dual_coef_[0].astype(float)
-    parts = np.array_split(rows, len(rows) // 1000 + 1)
-    blocks = (linear_kernel(p, rows) if case.gamma is None else rbf_kernel(p, rows, case.gamma) for p in parts)
-    return float(np.abs(coef).sum() - coef @ np.concatenate([block @ coef for block in blocks]) / 2)
+    fits = [seconds for seconds, _ in repeated(lambda: model.fit(given(X), y))]
+    result = {"cold": fits[0], "warm": min(fits), "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    if case.grid is not None:
+        from joblib.externals.loky import get_reusable_executor
 
-
-def measure(tool: str, setting: Any, name: str, folder: Path | None, repeats: int) -> dict[str, Any]:
-    case = load(name, folder)
-    fit = fitter(tool, setting, case)
-    cold, model = timed(fit)
-    warm = min(timed(fit)[0] for _ in range(repeats)) if cold < SLOW or tool == "jaxsmo" else cold
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    predictions = [timed(lambda: model.predict(as_input(tool, case.X[:PREDICTED_ROWS]))) for _ in range(3)]
-    return {
-        "cold": cold,
-        "warm": warm,
-        "peak_mb": peak,
+        get_reusable_executor().shutdown()  # or this process would wait for the workers to time out
+        return result | {"answers": model.cv_results_["mean_test_score"].tolist()}
+    batch, row = X[:PREDICTED_ROWS], X[:1]
+    predictions = repeated(lambda: model.predict(given(batch)))
+    return result | {
         "predict": min(seconds for seconds, _ in predictions),
-        "labels": predictions[0][1].tolist(),
-        "objective": dual_objective(case, model),
+        "one_row": min(seconds for seconds, _ in repeated(lambda: model.predict(given(row)))),
+        "answers": predictions[0][1].tolist(),
     }

@@ -13,8 +13,8 @@ import numpy as np
 
 from jaxsmo.arrays import Array, full_precision, sample_of
 from jaxsmo.kernels import Custom, Kernel, Linear, Precomputed
-from jaxsmo.sparse import Columns, Factor, as_csr, is_sparse, row_squares
-from jaxsmo.tiles import STRIP, Tiles
+from jaxsmo.sparse import Columns, as_csr, is_sparse
+from jaxsmo.tiles import STRIP, Prepared, Tiles
 from jaxsmo.watch import Watch, cores
 
 # Up to this many kernel values, NumPy is done before a compiled call has begun.
@@ -47,14 +47,14 @@ class Expansion:
         n, kernel = X.shape[0], self.kernel
         if is_sparse(self.rows) and not is_sparse(X):
             X = as_csr(X)
-        many = n * self.coef.shape[-1] > FEW_VALUES and not isinstance(kernel, Linear | Precomputed)
-        compiled = many and not is_sparse(self.rows)
+        direct = isinstance(kernel, Precomputed) or (isinstance(kernel, Linear) and not is_sparse(self.rows))
+        compiled = n * self.coef.shape[-1] > FEW_VALUES and not direct
 
         def strip(start: int) -> np.ndarray:
             part = X if n <= STRIP else X[start : start + STRIP]
             if is_sparse(part) and not is_sparse(self.rows):
                 part = part.toarray()
-            if not (many and signs_only) or isinstance(kernel, Custom):
+            if not (compiled and signs_only) or isinstance(kernel, Custom):
                 return finish(self._decide(part, np.float64, compiled)[0])
             decisions, squares = self._decide(part, np.float32, compiled)
             sure = (abs(decisions) > self._float32_error[..., None] * self._root_size(squares)).all(axis=(0, 1))
@@ -73,7 +73,7 @@ class Expansion:
     def weights(self) -> Array:
         """(models × pairs, features) Σ coefᵢ zᵢ, which is sparse if the rows are."""
         if not is_sparse(self.rows):
-            return self._pairs(self._by_class(self._centred)).reshape(self.intercept.size, -1)
+            return self._pairs(self._by_class(self._support.dense)).reshape(self.intercept.size, -1)
         (models, width, count), pairs = self.coef.shape, self.intercept.shape[1]
         places = np.zeros((len(self.counts), width), int)  # of each class's rows of `coef`, among the pairs
         first, second = self._pair_classes
@@ -91,19 +91,13 @@ class Expansion:
             sums = self._by_class(np.zeros((self.coef.shape[-1], X.shape[0])))
         elif isinstance(kernel, Linear) and not is_sparse(X):
             return (self.weights @ X.T).reshape(*self.intercept.shape, -1) + self.intercept[..., None], None
-        elif is_sparse(X):
-            split = self._columns.split(X)
-            products, squares = self._cached(Factor, dtype).products(split).T, split.squares
-            own = self._squares.astype(dtype)[:, None]
-            sums = self._by_class(kernel.astype(dtype).of_products(products, own, squares.astype(dtype)))
         else:
-            X = X - self._centre
-            squares = kernel.squares(X)
+            own, (dense, tail, squares) = self._support, self._prepared(X)
             if compiled:
-                sums = self._cached(Tiles, dtype).sums(kernel, X, squares)
+                sums = self._tiles(dtype).sums(kernel, dense, squares, tail)
             else:
-                products = kernel.products(self._centred, X)
-                sums = self._by_class(kernel.of_products(products, self._squares[:, None], squares))
+                products = kernel.products(own.dense, dense) + (0 if tail is None else (own.tail @ tail.T).toarray())
+                sums = self._by_class(kernel.of_products(products, own.squares[:, None], squares))
         return self._pairs(sums) + self.intercept[..., None], squares
 
     def _by_class(self, values: np.ndarray) -> np.ndarray:
@@ -121,40 +115,37 @@ class Expansion:
     def _pair_classes(self) -> tuple[np.ndarray, ...]:
         return np.triu_indices(len(self.counts), 1 if len(self.counts) > 1 else 0)
 
+    def _prepared(self, X: Array) -> Prepared:
+        if is_sparse(X):
+            split = self._frame.split(X)
+            return Prepared(split.head.toarray(), split.tail, split.squares)
+        centred = X - self._frame
+        return Prepared(centred, None, self.kernel.squares(centred))
+
     @cached_property
-    def _centre(self) -> np.ndarray:
+    def _frame(self) -> Any:
+        """What rows are prepared by: the support vectors' centre, or if they are sparse their columns."""
+        if is_sparse(self.rows):
+            return Columns.of(self.rows)
         return self.kernel.centre(sample_of(self.rows)) if len(self.rows) else np.zeros(self.rows.shape[1])
 
     @cached_property
-    def _centred(self) -> np.ndarray:
-        return self.rows - self._centre
-
-    @cached_property
-    def _squares(self) -> np.ndarray:
-        return row_squares(self.rows) if is_sparse(self.rows) else self.kernel.squares(self._centred)
-
-    @cached_property
-    def _columns(self) -> Columns:
-        return Columns.of(self.rows)
+    def _support(self) -> Prepared:
+        return self._prepared(self.rows)
 
     @cached_property
     def _float32_error(self) -> np.ndarray:
         """(models, pairs) the bound on a decision's error, for a row of size 1."""
         squared = Expansion(self.kernel, self.rows, self.coef**2, self.intercept, self.counts)
-        norms = self._pairs(squared._by_class(self._root_size(self._squares)[:, None] ** 2))[..., 0] ** 0.5
+        norms = self._pairs(squared._by_class(self._root_size(self._support.squares)[:, None] ** 2))[..., 0] ** 0.5
         return ERROR_FACTOR * np.finfo(np.float32).epsneg / 2 * norms
 
     def _root_size(self, squares: Array) -> np.ndarray:
         kernel = self.kernel
         return (kernel.magnitude(squares) + SUMMATION_ULPS * abs(kernel.of_products(squares, squares, squares))) ** 0.5
 
-    def _cached(self, kind: type, dtype: Any) -> Any:
-        """The support vectors, made ready for products in this precision."""
-        key = f"_{kind.__name__}_{np.dtype(dtype)}"
+    def _tiles(self, dtype: Any) -> Tiles:
+        key = f"_tiles_{np.dtype(dtype)}"
         if key not in self.__dict__:
-            sparse = kind is Factor
-            parts = (
-                [self._columns.split(self.rows)] if sparse else [self._centred, self._squares, self.coef, self.counts]
-            )
-            self.__dict__[key] = kind(*parts, dtype)
+            self.__dict__[key] = Tiles(self._support, self.coef, self.counts, dtype)
         return self.__dict__[key]

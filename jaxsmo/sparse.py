@@ -12,7 +12,7 @@ import numpy as np
 Sparse: TypeAlias = Any  # a `scipy.sparse.csr_array`
 
 # A column that is filled at least this much is quicker to multiply as a dense one.
-HEAD_FILL = 1 / 24
+HEAD_FILL = 1 / 48
 # Up to this many columns in use, all of them are the head, which saves the tail's passes.
 ALL_HEAD = 320
 

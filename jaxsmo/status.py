@@ -43,7 +43,10 @@ def shortfall(solution: Solution, tol: float, unbounded: bool, step_limit: str =
     if unbounded and (~cut_short & ~(gap <= max(1, GAP_SLACK * tol))).any():
         raise ValueError("C is infinite, but this kernel cannot fit the data without error; use a finite C")
     if (status == Status.INVALID_INPUT).any():
-        raise ValueError("the kernel's values are not finite in float64; scale X, or lower gamma or degree")
+        raise ValueError(
+            "The dual coefficients or intercepts are not finite, as the kernel's values overflow float64; "
+            "scale X, or lower gamma or degree"
+        )
     if not status.any():
         return None
     worst = np.where(status != Status.CONVERGED, gap, -1).argmax()

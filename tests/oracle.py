@@ -50,3 +50,15 @@ def assert_optimal(model, K, y, bound, tol=1e-3):
     margin = y * (K @ (alpha * y) + float(model.b))
     assert (margin[alpha < bound] >= 1 - 1.6 * tol).all()
     assert (margin[alpha > 0] <= 1 + 1.6 * tol).all()
+
+
+def blobs(n=120, classes=4, features=2, seed=0):
+    random = np.random.RandomState(seed)
+    y = random.permutation(n) % classes
+    return random.randn(n, features) + 2 * random.randn(classes, features)[y], y
+
+
+def wavy(n=100, features=2, seed=0):
+    random = np.random.RandomState(seed)
+    X = random.randn(n, features)
+    return X, np.sin(2 * X[:, 0]) + X[:, 1] / 2 + 0.2 * random.randn(n)

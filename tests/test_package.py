@@ -12,6 +12,7 @@ import jaxsmo
 from jaxsmo.cli import main
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A module may import from its own folder, and from the layers before its own.
 LAYERS = [
     {"arrays", "sparse", "files"},
@@ -65,8 +66,9 @@ def test_demo(capsys):
     assert "NumPy agreement 100% of predictions" in report
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs" / "api.md"], ids=lambda page: page.name)
-def test_examples_run(page):
+@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert examples
     exec("\n".join(examples), {})

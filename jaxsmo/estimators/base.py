@@ -68,7 +68,7 @@ class SVM(BaseEstimator):
         device, new = find_device(self.device, X), copy.copy(self)
         data, weight = new._read(X, y, sample_weight)
         setting = new._setting(data, weight[None])._replace(earlier=self._earlier(new, data))
-        new._train(data, setting, device)
+        new._train(new._with_kernel_values(data), setting, device)
         self.__dict__ = new.__dict__
         return self
 
@@ -78,21 +78,20 @@ class SVM(BaseEstimator):
         if callable(self.kernel):
             check_consistent_length(X, y)
             self._training_objects = copy.copy(X)
-            X, shape = self._apply_function(X), getattr(X, "shape", None)
         else:
             checks = {"dtype": np.float64, "order": "C", "accept_sparse": "csr"}
             X, y = validate_data(self, X, y, **checks) if self._supervised else (validate_data(self, X, **checks), None)
-            X, shape = as_csr(X) if sparse.issparse(X) else X, X.shape
-        n = X.shape[0]
-        if (callable(self.kernel) or self.kernel == "precomputed") and X.shape != (n, n):
+            X = as_csr(X) if sparse.issparse(X) else X
+        self.shape_fit_, self._any_width = X.shape if hasattr(X, "shape") else (len(X),), False
+        n = self.shape_fit_[0]
+        if self.kernel == "precomputed" and X.shape != (n, n):
             raise ValueError(f"a precomputed kernel must be a square matrix, but its shape is {X.shape}")
-        self.shape_fit_, self._any_width = shape or (n,), False
         weight = np.ones(n) if sample_weight is None else inputs.as_floats("sample_weight", sample_weight, False)
         if weight.shape not in ((n,), ()):
             raise ValueError(f"sample_weight and X have incompatible shapes: {weight.shape} and {X.shape}")
         inputs.require([inputs.finite("sample_weight", weight)])
         weight = np.maximum(weight, np.zeros(n))
-        return self._data(X, y, weight), weight
+        return self._data(None if callable(self.kernel) else X, y, weight), weight
 
     @property
     def _supervised(self) -> bool:
@@ -100,6 +99,15 @@ class SVM(BaseEstimator):
 
     def _data(self, X: Array, y: Any, weight: np.ndarray) -> Data:
         raise NotImplementedError
+
+    def _with_kernel_values(self, data: Data) -> Data:
+        """A kernel function's matrix, which waits until everything else has been checked."""
+        if not callable(self.kernel):
+            return data
+        K, n = self._apply_function(self._training_objects), len(data.y)
+        if K.shape not in ((n, n), (1, 1)):  # as in scikit-learn, one number is refused only in prediction
+            raise ValueError(f"the kernel must give a square matrix for the {n} training rows, but it gave {K.shape}")
+        return data._replace(X=np.broadcast_to(K, (n, n)))
 
     def _apply_function(self, X: Any) -> np.ndarray:
         with full_precision():  # it may be a JAX function
@@ -201,8 +209,8 @@ class SVM(BaseEstimator):
         given, expansion = X, self._expansion
         if callable(self.kernel):
             X = self._apply_function(X)
-            if X.shape[1] != self.shape_fit_[0]:
-                raise ValueError(f"the kernel gave {X.shape[1]} columns for {self.shape_fit_[0]} training rows")
+            if X.shape != (shape := (given.shape[0] if hasattr(given, "shape") else len(given), self.shape_fit_[0])):
+                raise ValueError(f"the kernel must give a matrix of shape {shape}, but it gave {X.shape}")
         elif self._any_width:
             X = check_array(X, dtype=np.float64, accept_sparse="csr", ensure_min_features=0)
             if self.kernel != "precomputed" and X.shape[1] != expansion.rows.shape[1]:  # sparse rows need no width

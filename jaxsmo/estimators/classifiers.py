@@ -47,7 +47,8 @@ class Classifier(ClassifierMixin, SVM):
         factors = np.stack([self._class_weights(data.y[own > 0]) for own in weight])
         totals = np.stack([np.bincount(data.y, own, data.classes) for own in weight]) * (factors > 0)
         if ((totals > 0).sum(axis=1) < 2).any():
-            raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
+            result = "The specified nu is infeasible" if "nu" in setting.numbers else "There is nothing to separate"
+            raise ValueError(f"Invalid input - all samples with positive weights belong to the same class. {result}.")
         if "nu" in setting.numbers:
             inputs.require([inputs.nu_is_feasible(setting.numbers["nu"], _largest_nu(totals, factors, data.pairs))])
         return setting._replace(class_weight=factors)

@@ -20,14 +20,17 @@ def _by_class(for_first: np.ndarray, for_second: np.ndarray, dtype: type) -> np.
     return totals
 
 
-def votes(decisions: np.ndarray) -> np.ndarray:
-    first_wins = decisions > 0
+def _votes(first_wins: np.ndarray) -> np.ndarray:
     return _by_class(first_wins, ~first_wins, np.int32)
 
 
 def winners(decisions: np.ndarray) -> np.ndarray:
     """The class with the most votes, and the earliest of those that tie."""
-    return (decisions[..., 0, :] <= 0).astype(np.intp) if decisions.shape[-2] == 1 else votes(decisions).argmax(axis=-2)
+    return (
+        (decisions[..., 0, :] <= 0).astype(np.intp)
+        if decisions.shape[-2] == 1
+        else _votes(decisions > 0).argmax(axis=-2)
+    )
 
 
 def in_order(values: np.ndarray, order: np.ndarray, signed: bool = True) -> np.ndarray:
@@ -41,4 +44,5 @@ def in_order(values: np.ndarray, order: np.ndarray, signed: bool = True) -> np.n
 def one_against_rest(decisions: np.ndarray) -> np.ndarray:
     """Each class's votes, plus its summed decisions squeezed into (−⅓, ⅓), where they can only break ties."""
     scores = _by_class(decisions, -decisions, float)
-    return votes(decisions) + scores / (3 * (abs(scores) + 1))
+    # A decision of exactly 0 counts for the first class here and for the second above, as in scikit-learn.
+    return _votes(decisions >= 0) + scores / (3 * (abs(scores) + 1))

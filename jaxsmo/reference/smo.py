@@ -10,7 +10,7 @@ from jaxsmo.watch import Watch
 
 # Candidates closer than this share of the range tie, and the first wins. A step leaves its own pair tied,
 # and rounding should not decide between them.
-TIE = 1e-10
+TIE = 1e-8
 STEPS_A_LOOK = 64  # at the clock
 
 

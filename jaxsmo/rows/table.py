@@ -14,7 +14,7 @@ from jax import lax
 from jaxsmo.arrays import COMPILER_OPTIONS, Array, aligned_empty, sample_of
 from jaxsmo.kernels import Custom, Kernel, Precomputed
 from jaxsmo.sparse import Columns, Factor, is_sparse
-from jaxsmo.tiles import STRIP, Tiles
+from jaxsmo.tiles import STRIP, Prepared, Tiles
 
 TILE, BAND = 256, 1024  # rows at a time
 
@@ -42,7 +42,7 @@ class DenseTable:
     def exact(self, kernel: Kernel, targets: np.ndarray, support: np.ndarray, coef: np.ndarray) -> np.ndarray:
         """coef @ K[support, targets], in float64."""
         Z, X = self.X[support] - self.centre, self.X[targets] - self.centre
-        tiles = Tiles(Z, kernel.squares(Z), coef, np.array([len(Z)]), float)
+        tiles = Tiles(Prepared(Z, None, kernel.squares(Z)), coef, np.array([len(Z)]), float)
         strips = (X[start : start + STRIP] for start in range(0, len(X), STRIP))
         return np.concatenate([tiles.sums(kernel, strip, kernel.squares(strip))[0] for strip in strips], axis=-1)
 

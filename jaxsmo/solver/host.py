@@ -23,8 +23,7 @@ Carry = TypeVar("Carry")
 
 def solve_from_host(options: Options, kernel: Kernel, X: Any, task: Task, device: jax.Device, watch: Watch) -> Solution:
     """Solve with NumPy arrays in and out. The caller provides `full_precision`."""
-    plan = Plan.of(options, kernel, X.shape, on_cpu=device.platform == "cpu")
-    plan = plan._replace(cached=plan.cached or (isinstance(X, Packed) and X.has_tail and not plan.side_by_side))
+    plan = Plan.of(options, kernel, X.shape, device.platform == "cpu", costly=isinstance(X, Packed) and X.has_tail)
     stop: Any = np.int64(0)
 
     def call(piece: Callable[..., Any], plan: Plan, *arguments: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 # Float64 can spare these, and then a tie in exact arithmetic stays one after rounding.
-FLOAT64_TIE_BITS = 20
+FLOAT64_TIE_BITS = 28
 
 
 def _place_mask(size: int, dtype: np.dtype) -> int:

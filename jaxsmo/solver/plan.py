@@ -83,11 +83,13 @@ class Plan(NamedTuple):
     stored: bool = False  # in a stack
 
     @staticmethod
-    def of(options: Options, kernel: Kernel, shape: tuple[int, ...], on_cpu: bool) -> "Plan":
+    def of(options: Options, kernel: Kernel, shape: tuple[int, ...], on_cpu: bool, costly: bool = False) -> "Plan":
+        """`costly`: kernel values are dearer than the number of features suggests."""
         n, features = shape
         inner_loop = _choose_inner_loop(options.inner_loop, on_cpu)
         memory = default_memory(on_cpu) if options.memory is None else int(options.memory * MB)
-        cached = inner_loop == "cpu" and features >= CACHE_MIN_FEATURES and not isinstance(kernel, Linear | Precomputed)
+        costly |= features >= CACHE_MIN_FEATURES and not isinstance(kernel, Linear | Precomputed)
+        cached = inner_loop == "cpu" and costly
         if inner_loop == "cpu":
             # A working set's block is computed afresh each round, so on wide data a smaller one pays.
             working_set, tile = min(n, CPU_WORKING_SET // (2 if cached and n > 2 * CPU_WORKING_SET else 1)), CPU_TILE
@@ -167,7 +169,7 @@ class Plan(NamedTuple):
     def cache_rows(self, n: int, features: int) -> int:
         """How many rows to cache: within the budget, and no more than are likely to be support vectors."""
         capacity = min(
-            self.memory // (n * self.itemsize) - features, max(n // 4, min(n // 2, 2048))
+            self.memory // (n * self.itemsize) - features, max(n // 4, min(n // 2, 3072))
         )  # the cache holds a copy of X too
         return capacity if self.cached and capacity >= self.working_set else 0
 

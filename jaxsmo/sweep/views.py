@@ -39,13 +39,15 @@ class View(NamedTuple):
         reader = clone(svm)
         data, weight = reader._read(sample.X, sample.y, weight)
         counts = (np.bincount(np.arange(len(weight))[train], minlength=len(weight)) for train, _ in sample.splits)
-        return View(reader, data, {fold: weight * own for fold, own in enumerate(counts)}, None)
+        return View(
+            reader, reader._with_kernel_values(data), {fold: weight * own for fold, own in enumerate(counts)}, None
+        )
 
     @staticmethod
     def of_fold(svm: SVM, X: Any, y: Any, weight: Any, fold: int, front: Pipeline) -> "View":
         reader = clone(svm)
         data, weight = reader._read(X, y, weight)
-        return View(reader, data, {fold: weight}, front)
+        return View(reader, reader._with_kernel_values(data), {fold: weight}, front)
 
     def rows(self, sample: Sample, index: np.ndarray) -> Array:
         """These rows of the sample, as an `Expansion` takes them."""

@@ -1,0 +1,97 @@
+"""Warm starts, limits, progress, Ctrl-C and the settings that change how a fit runs."""
+
+import signal
+import threading
+
+import jax
+import numpy as np
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+
+import jaxsmo
+from jaxsmo import SVC, engine, watch
+from tests.oracle import blobs, noisy, wavy
+
+X, y = blobs()
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])
+def test_warm_start(name):
+    data = (X, y) if name.endswith("C") else wavy()
+    model = getattr(jaxsmo, name)(warm_start=True, tol=1e-5).fit(*data)
+    assert not np.any(model.set_params(tol=1e-3).fit(*data).n_iter_)
+    fewer = [part[:90] for part in data]
+    cold = getattr(jaxsmo, name)(tol=1e-7).fit(*fewer)
+    np.testing.assert_allclose(model.set_params(tol=1e-7).fit(*fewer).intercept_, cold.intercept_, atol=1e-4)
+
+
+def test_max_iter():
+    with pytest.warns(ConvergenceWarning, match=r"Solver terminated early \(max_iter=3\)"):
+        model = SVC(max_iter=3).fit(X, y)
+    assert model.n_iter_.tolist() == [3] * 6 and model.fit_status_ == 1
+
+
+@pytest.mark.parametrize(("n", "backend"), [(3000, "jax"), (9000, "jax"), (3000, "numpy")])
+def test_max_time_leaves_a_usable_model(n, backend):
+    X, y = noisy(n, 5 if n == 3000 else 3)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = SVC(C=1e5, gamma=0.1, max_time=1e-6, backend=backend).fit(X, y)
+    assert model.fit_status_ == 1 and model.n_iter_ > 0 and np.isfinite(model.decision_function(X[:9])).all()
+
+
+def test_verbose(capsys):
+    SVC(verbose=True).fit(X, y)
+    shown = capsys.readouterr().err
+    assert all(part in shown for part in ("6/6", "gap=", "support vectors=", f"on {jax.default_backend()}"))
+    SVC().fit(X, y)
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.skipif(threading.current_thread() is not threading.main_thread(), reason="signals go to the main thread")
+def test_ctrl_c_answers_while_a_slice_is_still_running_and_keeps_the_earlier_model(monkeypatch):
+    model, released, outcome = SVC().fit(X, y), threading.Event(), []
+    expected, go_on = model.predict(X), watch.Watch.go_on
+
+    def interrupt(self, *progress):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        outcome.append(released.wait(60))
+        return go_on(self, *progress)
+
+    monkeypatch.setattr(watch.Watch, "go_on", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*noisy())
+    assert not outcome
+    released.set()
+    assert np.array_equal(model.predict(X), expected)
+
+
+def test_settings_reach_the_solver(monkeypatch):
+    seen, solve_many = [], engine.solve_many
+    monkeypatch.setattr("jaxsmo.multiclass.training.solve_many", lambda *all: (seen.append(all[0]), solve_many(*all)))
+    SVC(shrinking=False, cache_size=50, selection="max_delta", backend="numpy").fit(X, y)
+    assert (seen[0].shrinking, seen[0].memory, seen[0].selection, seen[0].backend) == (False, 50, "max_delta", "numpy")
+
+
+def test_an_absent_device_is_named():
+    assert SVC(device="cpu").fit(X, y).score(X, y) > 0.5
+    for device in ("cpu:99", "abacus"):
+        with pytest.raises(ValueError, match=f"device='{device}' is not available"):
+            SVC(device=device).fit(X, y)
+
+
+def test_running_out_of_memory_names_the_setting(monkeypatch):
+    def exhausted(*_, **__):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 8 bytes")
+
+    monkeypatch.setattr(engine.Stack, "solve", exhausted)
+    with pytest.raises(MemoryError, match="lower cache_size"):
+        SVC().fit(X, y)
+    with pytest.raises(MemoryError, match="lower memory"):
+        jaxsmo.fit_svc(*noisy())
+
+
+def test_a_nearby_size_compiles_nothing(compilations):
+    SVC().fit(X, y).predict(X)
+    compilations.clear()
+    SVC(C=3, gamma=0.2).fit(X[:111], y[:111]).predict(X[:7])
+    assert not compilations
