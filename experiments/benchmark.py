@@ -41,7 +41,10 @@ def run_case(name: str, options: argparse.Namespace, earlier: dict[str, Any]) ->
 def row(name: str, results: dict[str, Any]) -> dict[str, float]:
     ours, libsvm = results["jaxsmo"], results["libsvm"]
     peers = [results[tool] for tool in ("libsvm", "intelex") if tool in results]
-    fastest, differences = min(peers, key=lambda peer: peer["warm"]), abs(np.subtract(ours["answers"], libsvm["answers"]))
+    fastest, differences = (
+        min(peers, key=lambda peer: peer["warm"]),
+        abs(np.subtract(ours["answers"], libsvm["answers"])),
+    )
     searched, labels = "predict" not in ours, not CASES[name].estimator.endswith("SVR")
     return {
         "LIBSVM, s": libsvm["warm"],

@@ -20,7 +20,12 @@ GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, whatever pattern
 
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is a JAX array, else `numpy`."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+    leaves = (leaf for tree in trees if type(tree) is not np.ndarray for leaf in jax.tree.leaves(tree))
+    return (
+        jnp
+        if any(not isinstance(leaf, np.ndarray | np.generic) and isinstance(leaf, jax.Array) for leaf in leaves)
+        else np
+    )
 
 
 def has_tracer(*trees: Any) -> bool:
@@ -39,7 +44,10 @@ def default_device() -> Any:
 
 def device_of(X: Any) -> jax.Device:
     """Where X is, or else where JAX puts new arrays."""
-    return min((X if isinstance(X, jax.Array) else jax.device_put(np.int32(0))).devices(), key=lambda d: d.id)
+    if isinstance(X, jax.Array):
+        return min(X.devices(), key=lambda device: device.id)
+    default = default_device()
+    return jax.local_devices(backend=default)[0] if default is None or isinstance(default, str) else default
 
 
 @contextmanager
@@ -75,12 +83,13 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def pad_rows(X: np.ndarray, size: int) -> np.ndarray:
-    """A float64 copy of X, filled up to `size` rows with its first."""
-    padded = aligned_empty((size, *X.shape[1:]))
-    padded[: len(X)] = X
-    padded[len(X) :] = X[0]
-    return padded
+def padded(X: np.ndarray, size: int, width: int, dtype: Any = float, less: np.ndarray | float = 0) -> np.ndarray:
+    """X − `less`, filled up to `size` rows with its first, and to `width` columns with zeros."""
+    result = aligned_empty((size, width), dtype)
+    np.subtract(X, less, out=result[: len(X), : X.shape[1]])
+    result[: len(X), X.shape[1] :] = 0
+    result[len(X) :] = result[0]
+    return result
 
 
 @jax.custom_batching.custom_vmap

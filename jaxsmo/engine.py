@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
-from jaxsmo.arrays import Array, close_size, pad_rows, padded_size
+from jaxsmo.arrays import Array, close_size, padded, padded_size
 from jaxsmo.dual import Dual, Solution, Task
 from jaxsmo.duplicates import Duplicates
 from jaxsmo.formulations import feasible_start
@@ -29,6 +29,9 @@ from jaxsmo.watch import Watch
 # or if little work is left.
 SHARED_SIZE = 0.66
 SMALL_ROWS, FEW_SUBSETS = 1024, 16
+
+# Once glibc has freed a block this large, it recycles smaller ones. Fresh pages would cost a small fit a third.
+np.empty(2**25 - 2**16, np.uint8)
 
 
 class Stage(Protocol):
@@ -124,8 +127,6 @@ def solve_many(
                     earlier = np.where(np.isfinite(solution.gap)[..., None, None], solution.a, 0)
                     watch.solved(solution.gap.size)
 
-    # Once glibc has freed a block this large, it recycles smaller ones. Fresh pages would cost a small fit a third.
-    np.empty(2**25 - 2**16, np.uint8)
     with _naming_the_budget("cache_size"):
         watch.map(work, units, workers)
 
@@ -200,14 +201,14 @@ def _solve_distinct(
     options: Options, kernel: Kernel, X: Array, task: Task, device: jax.Device, watch: Watch, least_size: int
 ) -> Solution:
     n, live = X.shape[0], np.flatnonzero(task.dual.live)
-    size = padded_size(len(live))
+    plan, size = Plan.for_one(options, kernel, X, len(live), device.platform == "cpu")
     if options.inner_loop == "pallas" and device.platform != "gpu":
         raise ValueError(f'inner_loop="pallas" needs an NVIDIA GPU, but this fit is on {device}')
     with jax.default_device(device):
-        if plan := Plan.for_stack(options, kernel, X, size, 1, device.platform == "cpu"):
+        if plan:
             matrices = Matrices(table_of(kernel, X, [live], plan.memory))
             stack = Stack(plan, matrices, np.resize(live, size)[None], np.array([len(live)]), watch)
-            stacked = jax.tree.map(lambda x: np.asarray(x)[None, None], _padded(task, live, size))
+            stacked = jax.tree.map(lambda x: np.asarray(x)[None, None], _task_on(task, live, size))
             solution = jax.tree.map(lambda x: x[0, 0], stack.solve(kernel, stacked, always_check=True, threads=1))
             a = np.zeros_like(task.a)
             a[:, live] = solution.a[:, : len(live)]
@@ -217,17 +218,17 @@ def _solve_distinct(
             split = Columns.of(X[live]).split(X)
             rows: Any = Packed.of(split, size)
         else:
-            rows = X if isinstance(kernel, Precomputed) else pad_rows(X, size)
-        solution = solve_from_host(options, kernel, rows, _padded(task, slice(None), size), device, watch)
-    return solution._replace(a=solution.a[:, :n])
+            rows = X if isinstance(kernel, Precomputed) else padded(X, size, kernel.padded_width(X.shape[1]))
+        solution = solve_from_host(options, kernel, rows, _task_on(task, slice(None), size), device, watch)
+    return solution._replace(a=solution.a[:, :n], w=None if solution.w is None else solution.w[: X.shape[1]])
 
 
-def _padded(task: Task, rows: np.ndarray | slice, size: int) -> Task:
+def _task_on(task: Task, rows: np.ndarray | slice, size: int) -> Task:
     """The task on these rows, and then removed ones up to `size`."""
     vectors = np.stack([*task.dual[:3], task.a])[..., rows]
-    padded = np.zeros((*vectors.shape[:-1], size))
-    padded[..., : vectors.shape[-1]] = vectors
-    return task._replace(dual=Dual(padded[0], padded[1], padded[2], task.dual.total), a=padded[3])
+    filled = np.zeros((*vectors.shape[:-1], size))
+    filled[..., : vectors.shape[-1]] = vectors
+    return task._replace(dual=Dual(filled[0], filled[1], filled[2], task.dual.total), a=filled[3])
 
 
 def _timed_out(solution: Solution, task: Task) -> Solution:

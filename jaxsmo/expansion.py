@@ -147,5 +147,5 @@ class Expansion:
     def _tiles(self, dtype: Any) -> Tiles:
         key = f"_tiles_{np.dtype(dtype)}"
         if key not in self.__dict__:
-            self.__dict__[key] = Tiles(self._support, self.coef, self.counts, dtype)
+            self.__dict__[key] = Tiles(self.kernel, self._support, self.coef, self.counts, dtype)
         return self.__dict__[key]

@@ -74,7 +74,8 @@ def encode(form: str, dual: Dual, coef: Array) -> Array:
     a = _sides(xp.maximum(coef, 0), xp.minimum(coef, 0))
     if form == "nu_svc":
         sums = a.sum(axis=-1, keepdims=True)
-        return a * dual.total / xp.where(sums == 0, 1, sums)
+        a, bound = a * dual.total / xp.where(sums == 0, 1, sums), dual.lo + dual.hi
+        return xp.where(abs(a - bound) <= 64 * xp.finfo(a.dtype).eps * abs(bound), bound, a)
     return a
 
 

@@ -52,6 +52,11 @@ class Kernel:
         xp = namespace(sample)
         return xp.sort(sample, axis=0)[len(sample) // 2] if self.centred else xp.zeros_like(sample[0])
 
+    def padded_width(self, features: int) -> int:
+        """Columns of zeros change no product, and let nearby numbers of features share compiled code."""
+        grain = max(8, (1 << (features - 1).bit_length()) // 16)
+        return -(-features // grain) * grain
+
     def closes_over_tracer(self, X: Any) -> bool:
         return False
 
@@ -158,6 +163,9 @@ class Custom(Kernel):
 
     def __call__(self, X: Array, Z: Array) -> Array:
         return self.products(X, Z)
+
+    def padded_width(self, features: int) -> int:
+        return features
 
     def squares(self, X: Array) -> Array:
         return namespace(X).asarray(jax.vmap(lambda x: self(x[None], x[None])[0, 0])(X))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsmo.arrays import COMPILER_OPTIONS, aligned_empty
+from jaxsmo.arrays import COMPILER_OPTIONS, aligned_empty, padded
 from jaxsmo.kernels import Kernel
 from jaxsmo.sparse import Sparse
 
@@ -29,7 +29,7 @@ class Prepared(NamedTuple):
 class Tiles:
     """Support vectors, with each class filled up to whole tiles by copies that have no coefficient."""
 
-    def __init__(self, support: Prepared, coef: np.ndarray, counts: np.ndarray, dtype: Any) -> None:
+    def __init__(self, kernel: Kernel, support: Prepared, coef: np.ndarray, counts: np.ndarray, dtype: Any) -> None:
         rows, tail, squares = support
         self.shape, self.tiles = coef.shape[:-1], -(-np.asarray(counts) // TILE)
         self.starts = np.cumsum(self.tiles) - self.tiles
@@ -48,7 +48,9 @@ class Tiles:
             return array
 
         self.parts = [
-            stored(rows[source].reshape(count, TILE, -1)),
+            stored(
+                padded(rows[source], len(source), kernel.padded_width(rows.shape[1]), dtype).reshape(count, TILE, -1)
+            ),
             stored(squares[source].reshape(count, TILE)),
             stored(flat.reshape(-1, count, TILE).swapaxes(0, 1)),
         ]
@@ -56,8 +58,7 @@ class Tiles:
     def sums(self, kernel: Kernel, X: np.ndarray, squares: np.ndarray, tail: Sparse | None = None) -> np.ndarray:
         """(classes, *coef.shape[:-1], rows) Σ coefᵢ k(zᵢ, x) over each class, for at most STRIP rows."""
         n, dtype = len(X), self.parts[0].dtype
-        strip, strip_squares = aligned_empty((X.shape[1], STRIP), dtype), aligned_empty((STRIP,), dtype)
-        strip[:, :n], strip[:, n:], strip_squares[:n], strip_squares[n:] = X.T, X[0, :, None], squares, squares[0]
+        strip, strip_squares = padded(X, STRIP, self.parts[0].shape[2], dtype), np.resize(squares, STRIP).astype(dtype)
         kernel, sums = kernel.astype(dtype), np.zeros((len(self.tiles), int(np.prod(self.shape)), n))
         parts: list[Any] = [*self.parts, None]
         if self.tail is not None and tail is not None:
@@ -74,11 +75,11 @@ class Tiles:
 
 
 @partial(jax.jit, compiler_options=COMPILER_OPTIONS)
-def _sum_tiles(kernel: Kernel, tiles: list[Any], count: Any, XT: jax.Array, squares: jax.Array) -> jax.Array:
+def _sum_tiles(kernel: Kernel, tiles: list[Any], count: Any, X: jax.Array, squares: jax.Array) -> jax.Array:
     Z, Z_squares, coef, tail_products = tiles
 
     def add(k: jax.Array, total: jax.Array) -> jax.Array:
-        products = kernel.products(Z[k], XT.T) + (0 if tail_products is None else tail_products[k])
+        products = kernel.products(Z[k], X) + (0 if tail_products is None else tail_products[k])
         return total + coef[k] @ kernel.of_products(products, Z_squares[k][:, None], squares)
 
     return lax.fori_loop(jnp.int32(0), count, add, jnp.zeros((coef.shape[1], STRIP), jnp.float64))

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
 import jax
@@ -27,7 +27,8 @@ class Watch:
 
     def __init__(self, max_time: float | None = None, bar: Any = None, workers: int | None = None) -> None:
         self.deadline = time.monotonic() + (np.inf if max_time is None else max_time)
-        self.bar, self.workers, self.cancelled, self.begun = bar, workers or cores(), False, False
+        self.bar, self.workers, self.begun = bar, workers or cores(), False
+        self.error: BaseException | None = None  # the first, which cancels the rest
 
     @property
     def expired(self) -> bool:
@@ -36,7 +37,7 @@ class Watch:
 
     def go_on(self, gap: Array, a: Array) -> bool:
         """Called by a solver between slices of work."""
-        if self.cancelled:
+        if self.error:
             raise CancelledError
         self.begun = True
         if self.bar is not None:
@@ -54,19 +55,19 @@ class Watch:
         """An error or Ctrl-C is raised at once. The other threads then stop at the end of their slice."""
 
         def call(item: Item) -> Result:
-            with (
-                jax.default_device(device),
-                full_precision(),
-                np.errstate(all="ignore"),
-            ):  # statuses report values that are not finite
+            # Statuses report values that are not finite.
+            with jax.default_device(device), full_precision(), np.errstate(all="ignore"):
                 return function(item)
 
         device = default_device()  # a setting of this thread alone
         pool = ThreadPoolExecutor(max(1, workers), "jaxsmo")
         try:
-            return list(pool.map(call, items))
-        except BaseException:
-            self.cancelled = True
-            raise
+            futures = [pool.submit(call, item) for item in items]
+            for future in as_completed(futures):
+                future.result()
+            return [future.result() for future in futures]
+        except BaseException as error:
+            self.error = self.error or error
+            raise self.error from self.error.__cause__
         finally:
             pool.shutdown(wait=False, cancel_futures=True)

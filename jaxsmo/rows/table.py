@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxsmo.arrays import COMPILER_OPTIONS, Array, aligned_empty, sample_of
+from jaxsmo.arrays import COMPILER_OPTIONS, Array, aligned_empty, padded, sample_of
 from jaxsmo.kernels import Custom, Kernel, Precomputed
 from jaxsmo.sparse import Columns, Factor, is_sparse
 from jaxsmo.tiles import STRIP, Prepared, Tiles
@@ -21,28 +21,28 @@ TILE, BAND = 256, 1024  # rows at a time
 
 class DenseTable:
     def __init__(self, kernel: Kernel, X: np.ndarray, used: np.ndarray, reused: bool) -> None:
-        self.reused = reused
+        self.reused, self.width = reused, kernel.padded_width(X.shape[1])
         self.kernel, self.X, self.centre = kernel, X, kernel.centre(X[sample_of(used)])
 
-    def centred(self, rows: np.ndarray, dtype: str) -> np.ndarray:
-        Z = aligned_empty((*rows.shape, self.X.shape[1]), dtype)
+    def centred(self, rows: np.ndarray, dtype: str, count: int | None = None) -> np.ndarray:
+        """Of these rows, those beyond `count` are padding."""
         if dtype == "float32" and self.reused:
-            return np.take(self._rounded, rows, axis=0, out=Z, mode="clip")
-        return np.subtract(self.X[rows], self.centre, out=Z)
+            return np.take(self._rounded, rows, axis=0, out=aligned_empty((len(rows), self.width), dtype), mode="clip")
+        return padded(self.X[rows[:count]], len(rows), self.width, dtype, self.centre)
 
     @cached_property
     def _rounded(self) -> np.ndarray:
-        return np.subtract(self.X, self.centre, out=np.empty(self.X.shape, np.float32))
+        return padded(self.X, len(self.X), self.width, np.float32, self.centre)
 
     def products(self, rows: np.ndarray, counts: np.ndarray, dtype: str, buffer: Any) -> jax.Array:
         """(subsets, m, m) for (subsets, m) row numbers. `buffer` is an earlier result, to write over."""
-        Z = self.centred(rows, dtype)
+        Z = self.centred(rows.ravel(), dtype).reshape(*rows.shape, -1)
         return _all_products(self.kernel if isinstance(self.kernel, Custom) else Kernel(), Z, buffer)
 
     def exact(self, kernel: Kernel, targets: np.ndarray, support: np.ndarray, coef: np.ndarray) -> np.ndarray:
         """coef @ K[support, targets], in float64."""
         Z, X = self.X[support] - self.centre, self.X[targets] - self.centre
-        tiles = Tiles(Prepared(Z, None, kernel.squares(Z)), coef, np.array([len(Z)]), float)
+        tiles = Tiles(kernel, Prepared(Z, None, kernel.squares(Z)), coef, np.array([len(Z)]), float)
         strips = (X[start : start + STRIP] for start in range(0, len(X), STRIP))
         return np.concatenate([tiles.sums(kernel, strip, kernel.squares(strip))[0] for strip in strips], axis=-1)
 

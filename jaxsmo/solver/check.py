@@ -18,13 +18,14 @@ EXPECTED_ERROR_FACTOR = 10
 FOUND_ERROR_FACTOR = 4
 # Each run starts from corrected errors and moves less than the last, so rounding disturbs it less.
 RUNS_A_PRECISION = 3
+ALWAYS_RECOMPUTED_ROWS = 1024
 
 
 def check(plan: Plan, problem: Problem, exact: Rows, last: Progress, state: State) -> Progress:
     dual, returned = problem.dual, jnp.finfo(plan.result_dtype)
     a = lax.reduce_precision(state.a, returned.nexp, returned.nmant)  # the promise is about what is returned
     coef = a.sum(axis=0)
-    if exact.shrinks and len(coef) > plan.working_set:
+    if exact.shrinks and len(coef) > ALWAYS_RECOMPUTED_ROWS:
         g, doubt = _recompute_near_extremes(problem, exact, a, state.g, last.doubt)
     else:
         g, doubt = dual.y - exact.product(problem.points, problem.points.live, Change.of(coef)), last.doubt

@@ -76,6 +76,8 @@ def epoch(plan: Plan, rows: Rows, state: State, problem: Problem) -> tuple[Rows,
 
 def refine(driver: Driver, plan: Plan, problem: Problem, rows: Rows, progress: Progress) -> Progress:
     """Go as far as kernel values of `plan.dtype` can take a fit."""
+    if isinstance(rows, StoredRows):
+        plan = plan.on_matrix(problem.points.n)
 
     def run(carry: tuple[Rows, Progress]) -> tuple[Rows, Progress]:
         rows, progress = carry
@@ -84,7 +86,11 @@ def refine(driver: Driver, plan: Plan, problem: Problem, rows: Rows, progress: P
             lambda carry: driver.call(epoch, plan, *carry, problem),
             (rows, driver.call(resume, plan, problem, rows, progress)),
         )
-        exact = rows if plan.dtype == "float64" and isinstance(rows, StoredRows) else ComputedRows("float64", plan.tile)
+        exact = (
+            rows
+            if plan.dtype == "float64" and isinstance(rows, StoredRows)
+            else ComputedRows("float64", plan.exact_tile)
+        )
         return rows, driver.call(check, plan._replace(dtype="float64"), problem, exact, progress, state)
 
     return driver.repeat(lambda carry: carry[1].rerun, run, (rows, progress._replace(rerun=progress.unsettled)))[1]

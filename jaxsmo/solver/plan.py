@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsmo import inputs
-from jaxsmo.arrays import has_tracer
+from jaxsmo.arrays import has_tracer, padded_size
 from jaxsmo.kernels import Custom, Kernel, Linear, Precomputed
 from jaxsmo.solver import inner, pair
 from jaxsmo.sparse import is_sparse
@@ -23,13 +23,16 @@ ACCELERATOR_WORKING_SET, ACCELERATOR_TILE = 1024, (16384, 1024)
 FLOAT64_MAX_ROWS = 512
 # Below this many features, a CPU computes a row about as fast as it first writes and then reads one.
 CACHE_MIN_FEATURES = 400
-# A concrete fit of up to this many rows gets its whole matrix. Each further fit that shares it adds as many.
-STORED_ROWS = 1024
-# On a stored matrix, a round is so cheap that a small working set pays. Up to a point, no round is cheaper still.
-WHOLE_ROWS, STACK_WORKING_SET = 2304, 512
+CHECK_TARGETS = 256
+WHOLE_ROWS = 3456  # the largest working set on a stored matrix
+
+# A concrete fit of up to this many rows gets its whole matrix. Each further fit that shares it adds as many,
+# but beyond a point, narrow rows' values are quicker to compute than to read.
+STORED_ROWS, NARROW_STORED_ROWS = 1024, 2304
+WIDE_FEATURES = 128
 # Up to this many rows, shrinking would save less than it costs.
 UNSHRUNK_ROWS = 6144
-WIDE_FEATURES, WIDE_WORKING_SET, STACK_TILE = 128, 256, (512, 128)
+STACK_WORKING_SET, WIDE_WORKING_SET, STACK_TILE = 512, 256, (512, 128)
 STACK_VALUES = 2**20  # in a CPU's stack of small matrices, which then stays in its cache
 
 
@@ -122,14 +125,30 @@ class Plan(NamedTuple):
         wide = X.shape[1] >= WIDE_FEATURES and not isinstance(kernel, Linear)
         most = STORED_ROWS * (1 if computable else 2) * (4 if plan.side_by_side else 1) * max(1, fits - 1)
         if computable and not wide:
-            most = min(most, WHOLE_ROWS)
+            most = min(most, NARROW_STORED_ROWS)
         if n <= STORED_ROWS or (n <= most and plan.stack_bytes(1, n) <= plan.memory):
-            whole = n <= WHOLE_ROWS * 3 // 2  # picking a block out of a matrix costs more than computing narrow rows
-            return plan if plan.side_by_side else plan._replace(working_set=n if whole else WIDE_WORKING_SET)
+            return plan.on_matrix(n)
         if not computable or n > UNSHRUNK_ROWS:
             return None
         working_set = WIDE_WORKING_SET if wide else STACK_WORKING_SET
         return plan._replace(stored=False, cached=wide, working_set=working_set, tile=STACK_TILE)
+
+    @staticmethod
+    def for_one(options: Options, kernel: Kernel, X: Any, n: int, on_cpu: bool) -> tuple["Plan | None", int]:
+        """`for_stack` and a padded size for a lone fit, whose time is mostly compilation unless it shares a shape."""
+        roomy = Plan.for_stack(options, kernel, X, UNSHRUNK_ROWS, 1, on_cpu)
+        if FLOAT64_MAX_ROWS < n <= UNSHRUNK_ROWS and roomy and not (roomy.stored or roomy.cached):
+            return roomy, UNSHRUNK_ROWS  # computed values cost nothing for padding
+        return Plan.for_stack(options, kernel, X, padded_size(n), 1, on_cpu), padded_size(n)
+
+    def on_matrix(self, n: int) -> "Plan":
+        """The plan for a stored matrix. Picking a block out of one is slow on a CPU, so it takes all or little."""
+        return self if self.side_by_side else self._replace(working_set=n if n <= WHOLE_ROWS else WIDE_WORKING_SET)
+
+    @property
+    def exact_tile(self) -> tuple[int, int]:
+        """For the float64 check, which has few targets."""
+        return self.tile if self.side_by_side else (CHECK_TARGETS, self.tile[1])
 
     def stack_bytes(self, depth: int, n: int) -> int:
         return depth * (2 * n * n * self.itemsize if self.stored else self.bytes_a_fit(n))  # products and values

@@ -1,5 +1,7 @@
 """A round: solve a working set with the inner loop, then bring the active rows' g up to date."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -13,6 +15,8 @@ from jaxsmo.trace import Trace
 
 # The share of its gap at which a round ends. Solving further is wasted while other rows wait to join.
 REDUCTION = 0.15
+# The same when there are so few violators that most are in the working set.
+ROOMY_REDUCTION = 0.03
 # The same when no row waits. Much below it, the inner loop's keys could not tell the violators apart.
 WHOLE_REDUCTION = 0.01
 # A round that needs this many steps is zigzagging, and is finished by Newton steps.
@@ -46,7 +50,10 @@ def play(plan: Plan, problem: Problem, rows: Rows, active: Subset, state: State)
 
     a, lo, hi, g = map(gather, (row_a, row_lo, row_hi, jnp.where(row_lo < row_hi, row_g, 0)))
     subproblem = Subproblem(g, lo, hi, gather(second.astype(g.dtype)) if dual.groups > 1 else None)
-    reduction = WHOLE_REDUCTION if whole and sides == 1 else REDUCTION
+    reduction: Any = WHOLE_REDUCTION if sides == 1 else REDUCTION
+    if not whole:
+        violators = (state.active & (violation.max(axis=0) > 0)).sum()
+        reduction = jnp.where(violators <= plan.working_set, ROOMY_REDUCTION, REDUCTION)
     tol = jnp.maximum(reduction * state.gap, 0.99 * problem.tol)  # 0.99: its gap is rounded, and must not stop it
     max_steps = jnp.minimum(problem.max_steps - state.steps, STEPS_A_VARIABLE * plan.working_set)
     if whole and state.trace is not None:  # single steps, while there is room to record them

@@ -40,7 +40,8 @@ class Matrices:
 
     def get(self, plan: Plan, rows: np.ndarray, counts: np.ndarray, kernel: Kernel) -> tuple[Any, np.ndarray]:
         """The kernel matrices or, if the plan stores none, the one subset's `Points`; and `rounded_sizes`."""
-        if any(kept[0].shape != rows.shape for kept in self._products.values()):
+        crowded = plan.dtype not in self._products and 3 * plan.stack_bytes(*rows.shape) > plan.memory
+        if crowded or any(kept[0].shape != rows.shape for kept in self._products.values()):
             self._products, self._values = {}, {}
         old = self._values.get(plan.dtype)
         if not old or old[0] is not rows or old[1] is not kernel:
@@ -52,7 +53,7 @@ class Matrices:
 
     def _compute(self, plan: Plan, rows: np.ndarray, counts: np.ndarray, kernel: Kernel, old: Any) -> tuple[Any, Array]:
         if not plan.stored and isinstance(self.table, DenseTable):
-            X = self.table.centred(rows[0], plan.dtype)
+            X = self.table.centred(rows[0], plan.dtype, counts[0])
             squares = kernel.squares(X)[None]
             real: Any = Subset(np.arange(len(X), dtype=np.int32), np.int32(counts[0]))  # type: ignore[arg-type]
             return Points(kernel, X, real, None, squares[0], None), squares

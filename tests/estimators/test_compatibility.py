@@ -76,7 +76,7 @@ def test_a_whole_weight_is_a_count_of_rows(name):
 @pytest.mark.parametrize("settings", [{"class_weight": "balanced"}, {"class_weight": {1: 9}}, {"break_ties": True}])
 def test_unequal_classes_on_working_sets(settings):
     X, y = blobs(3000, 10, 5)
-    y = np.minimum(y // 2, 3) * (y > 3)
+    y = np.maximum(y - 4, 0) // 2 + (y == 9)
     ours, theirs = (home.SVC(gamma=0.3, **settings).fit(X, y) for home in (jaxsmo, svm))
     assert np.mean(ours.predict(X) == theirs.predict(X)) >= 0.999
 

@@ -59,7 +59,7 @@ def test_a_list_of_grids(form):
     [
         ("SVR", GRID | {"epsilon": [0.1, 0.3]}),
         ("NuSVR", {"nu": [0.6, 0.2], "C": [1, 3]}),
-        ("NuSVC", {"nu": [0.8, 0.7]}),
+        ("NuSVC", {"nu": [0.7, 0.6]}),
     ],
 )
 def test_the_other_estimators_with_weights_and_groups(name, grid):
