@@ -7,6 +7,7 @@ import numpy as np
 from jaxsmo.arrays import device_of
 from jaxsmo.fit import fit_svc
 from jaxsmo.kernels import RBF
+from jaxsmo.model import Model
 
 C, GAMMA = 3.0, 4.0
 
@@ -17,7 +18,8 @@ def rings(part: str) -> tuple[np.ndarray, np.ndarray]:
     return table[:, :2], table[:, 2]
 
 
-def run() -> None:
+def run() -> Model:
+    """Print the report, and return the model."""
     (X, y), (X_test, y_test) = rings("train"), rings("test")
     model = fit_svc(X, y, C=C, kernel=RBF(GAMMA))
     reference = fit_svc(X, y, C=C, kernel=RBF(GAMMA), backend="numpy")
@@ -33,3 +35,4 @@ def run() -> None:
         f"NumPy agreement  {np.mean(model.predict(both) == reference.predict(both)):.0%} of predictions; "
         f"the objectives differ by {abs(model.objective - reference.objective):.1e}"
     )
+    return model

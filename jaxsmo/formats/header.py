@@ -1,0 +1,39 @@
+"""Whether a table's first row is its header. A wrong guess would lose a row or add one, so doubt is an error."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from jaxsmo.formats import cells
+
+EVIDENCE_ROWS = 1000
+
+
+def has_header(frame: pd.DataFrame, decimal: str, expected: Collection[str]) -> bool:
+    """`expected`: column names that the user or the model has mentioned."""
+    first, body = frame.iloc[0].map(cells.folded), frame.iloc[1 : 1 + EVIDENCE_ROWS]
+    is_number = ~np.isnan(cells.parsed(first, decimal))
+    is_word = ~is_number & ~first.isin(cells.MISSING).to_numpy()
+    if set(first[is_word]) & set(map(cells.folded, expected)):
+        return True
+    if body.empty:
+        return not is_number.any()
+    numeric = np.array([(~np.isnan(cells.parsed(body[own], decimal))).mean() >= 0.5 for own in body])
+    # Among a few words that repeat, one more of them is data, and one that never comes again is a name.
+    recurs = stands_out = False
+    for own in frame.columns[~numeric & is_word]:
+        counts = frame[own].iloc[1:].value_counts().groupby(cells.folded).sum()
+        recurs |= first[own] in counts.index
+        stands_out |= first[own] not in counts.index and counts.min() > 1
+    counts_up = is_number.sum() > 3 and list(first[is_number]) == [str(k) for k in range(is_number.sum())]
+
+    like_names = (numeric & is_word).any() or stands_out or counts_up
+    like_data = (numeric & is_number).any() or recurs
+    if like_names == like_data and (like_names or not is_number.any()):
+        shown = ", ".join(map(repr, frame.iloc[0].iloc[:6])) + ", ..." * (len(first) > 6)
+        raise ValueError(
+            f"row {frame.index[0]} ({shown}) could be a header or data; give --header or --no-header, "
+            "or pass over a title with --skip-rows"
+        )
+    return bool(like_names)

@@ -1,0 +1,96 @@
+"""Between paths and their contents: compression, the size limit, and errors that name the file."""
+
+import bz2
+import gzip
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from jaxsmo.files import replacing
+from jaxsmo.sparse import Sparse
+
+FileName: TypeAlias = str | os.PathLike[str]
+
+MAX_BYTES = 2**32  # of a text file or a data archive, once unpacked
+COMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+
+
+@contextmanager
+def naming(path: FileName) -> Iterator[None]:
+    """Say which file an error is about."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:  # a decompressor's complaint
+            raise ValueError(f"{path}: {error}") from None
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    except (ValueError, EOFError, zlib.error) as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def suffix_of(path: FileName) -> str:
+    return Path(path).suffix.lower()
+
+
+def read_text(path: FileName, encoding: str = "utf-8-sig") -> str:
+    _require_within_limit(os.path.getsize(path))
+    advice = "if it is text in another encoding, such as cp1252 or utf-16, name that with --encoding"
+    try:
+        with COMPRESSORS.get(suffix_of(path), open)(path, "rt", encoding=encoding) as file:
+            parts, size = [], 0
+            while part := file.read(2**24):
+                if "\0" in part:  # the parsers would take it for the end of a value
+                    raise UnicodeError
+                parts.append(part)
+                _require_within_limit(size := size + len(part))
+    except UnicodeError:
+        raise UnicodeError(f"this is not {encoding.removesuffix('-sig')} text; {advice}") from None
+    except LookupError:
+        raise ValueError(f"{encoding!r} is not the name of an encoding") from None
+    return "".join(parts)
+
+
+def read_arrays(path: FileName, limited: bool) -> dict[str, np.ndarray]:
+    """The members of a .npz file. Nothing is unpickled."""
+    with open(path, "rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            if limited:
+                _require_within_limit(sum(member.file_size for member in archive.zip.infolist()))  # type: ignore[union-attr]
+            return {name: np.asarray(member) for name, member in archive.items()}
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError):
+            raise ValueError("this is not a .npz file, or it is truncated or damaged") from None
+
+
+def checked_csr(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: np.ndarray) -> Sparse:
+    """From a file's arrays. SciPy would follow a wrong index out of its memory."""
+    X = sparse.csr_array((data, indices, indptr), shape=tuple(shape))
+    X.check_format(full_check=True)
+    return X
+
+
+def _require_within_limit(size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"it holds more than the limit of {MAX_BYTES / 2**30:g} GiB")
+
+
+def is_stream(path: FileName) -> bool:
+    """Whether it is a pipe or a device, such as /dev/stdout, which must be written to and not replaced."""
+    path = Path(path)
+    return path.exists() and not path.is_dir() and (not path.is_file() or path.parent.as_posix() in ("/dev", "/dev/fd"))
+
+
+@contextmanager
+def writing(path: FileName) -> Iterator[Any]:
+    """A binary file, compressed as its name says. A failure leaves an existing file whole."""
+    with naming(path), open(path, "ab") if is_stream(path) else replacing(path) as file:
+        compressor = COMPRESSORS.get(suffix_of(path))
+        with compressor(file, "wb") if compressor else nullcontext(file) as target:
+            yield target
