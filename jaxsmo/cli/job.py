@@ -49,7 +49,9 @@ class Job:
         if suffix_of(path) != ".npz" and obstacle:
             raise ValueError(f"{path}: LIBSVM's model format cannot hold {obstacle}; give a name that ends in .npz")
         if suffix_of(path) != ".npz" and named:
-            message = "LIBSVM's format keeps no column names, so prediction will go by position; a .npz model keeps them"
+            message = (
+                "LIBSVM's format keeps no column names, so prediction will go by position; a .npz model keeps them"
+            )
             warnings.warn(f"{path}: {message}", stacklevel=2)
         return path
 
@@ -99,6 +101,7 @@ class Job:
         svm._first_index = self.data.first_index
         save(self.parts._replace(columns=self.data.columns).joined(), path)
         facts = {"model": path, "type": self.parts.svm_type, "rows": self.X.shape[0], "features": self.X.shape[1]}
+        facts |= {"label": self.data.columns.label} if self.data.columns and self.data.columns.label else {}
         facts |= {"classes": svm.classes_.tolist()} if self.classes is not None else {}
         facts |= {"support_vectors": len(svm.support_), "steps": int(np.sum(svm.n_iter_))}
         return facts | {"converged": not svm.fit_status_, "seconds": time.perf_counter() - began}
@@ -106,8 +109,9 @@ class Job:
 
 def describe(facts: dict[str, Any]) -> list[str]:
     classes = f", {len(facts['classes'])} classes" if "classes" in facts else ""
+    label = f", labels from column {facts['label']!r}" if "label" in facts else ""
     return [
-        f"{facts['type']}: {facts['rows']} rows, {facts['features']} features{classes}",
+        f"{facts['type']}: {facts['rows']} rows, {facts['features']} features{classes}{label}",
         f"optimization {'finished' if facts['converged'] else 'stopped early'}, #iter = {facts['steps']}",
         f"Total nSV = {facts['support_vectors']}",
         f"Saved {facts['model']}",

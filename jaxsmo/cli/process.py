@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -26,6 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     usual = signal.signal(signal.SIGINT, lambda *_: _end(_fail("interrupted", INTERRUPTED)))
     gc.disable()  # imports make many objects and no garbage
     command = _command(options.command)
+    # tqdm's own lock is a named semaphore, which a prompt exit would leave behind.
+    import_module("tqdm").tqdm.set_lock(threading.RLock())
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGINT, usual)

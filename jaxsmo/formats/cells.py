@@ -1,20 +1,22 @@
 """From a column of a table's cells to numbers, categories or labels. A column's index holds its row numbers."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
 
-MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null"}
+MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
 
 
 def tidy(cell: object) -> str:
-    return " ".join(str(cell).split())
+    return " ".join(unicodedata.normalize("NFC", str(cell)).split())
 
 
 def folded(cell: object) -> str:
-    """The same for spellings that differ in spaces, letter case or a whole number's ".0"."""
-    return re.sub(r"^([-+]?\d+)[.,]0+$", r"\1", tidy(cell).casefold())
+    """The same for spellings that differ in spaces, letter case or width, a full stop, or a whole number's ".0"."""
+    word = unicodedata.normalize("NFKC", tidy(cell)).casefold()
+    return re.sub(r"^([-+]?\d+)[.,]0+$|^(.*\w)\.$", r"\1\2", word)
 
 
 def parsed(cells: pd.Series, decimal: str) -> np.ndarray:
@@ -39,9 +41,11 @@ def numbers(cells: pd.Series, decimal: str, otherwise: str | None = None) -> np.
     if cell.casefold() in MISSING:
         problem = f"is missing{f' ({cell!r})' if cell else ''}; fill it in or remove the row{leave_out}"
     elif re.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?", cell) and (mark := "," if decimal == "." else ".") in cell:
-        problem = f"is {cell!r}; if {mark!r} is the decimal mark give --decimal {mark}, and else write plain numbers"
+        problem = f"is {cell!r}; if {mark!r} is the decimal mark give --decimal {mark!r}, and else write plain numbers"
+    elif bad.all() and re.match(r"\W*\d", cell):
+        problem = f"is {cell[:60]!r}, which is not a plain number; remove units and signs such as %{leave_out}"
     elif bad.all():
-        remedy = otherwise or f"encode the column with --categorical {name!r}{leave_out}"
+        remedy = otherwise or f"name the column in --categorical, --drop or --label, as in --categorical {name!r}"
         problem = f"is {cell[:60]!r}, which is not a number; {remedy}"
     else:
         problem = f"is {cell[:60]!r}, which is not a finite number{others}; correct it or remove the row{leave_out}"
@@ -68,10 +72,10 @@ def labels(cells: pd.Series, decimal: str, as_written: bool) -> np.ndarray:
             odd = numeric.argmin() if numeric.mean() > 0.5 else numeric.argmax()
             raise ValueError(f"{place(cells, odd)} is {words.iloc[odd]!r}, so labels mix numbers and words; {verbatim}")
         distinct = words.drop_duplicates()
-        if (again := distinct.str.casefold().duplicated()).any():
+        if (again := distinct.map(folded).duplicated()).any():
             raise ValueError(
-                f"{place(distinct, again.argmax())} is {distinct[again].iloc[0]!r}, which differs from an earlier label "
-                f"in letter case alone; spell them alike, or {verbatim}"
+                f"{place(distinct, again.argmax())} is {distinct[again].iloc[0]!r}, which is almost an earlier label; "
+                f"spell them alike, or {verbatim}"
             )
     return words.to_numpy(str)
 

@@ -1,5 +1,6 @@
 """What a model remembers of the table that it was trained on."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -71,13 +72,17 @@ class Columns(TransformerMixin, BaseEstimator):
 
 
 def categories_of(column: pd.Series) -> list[str]:
-    return sorted(set(map(_category, column.unique())))
+    spellings: dict[str, str] = {}
+    for word in map(cells.tidy, column.unique()):
+        if (earlier := spellings.setdefault(_category(word), word)) != word:
+            warnings.warn(f"in column {column.name!r}, {word!r} and {earlier!r} count as one category", stacklevel=2)
+    return sorted(spellings)
 
 
 def _category(cell: Any) -> str:
     """All spellings of a missing value are one category, since pandas reads them all as NaN."""
     word = "" if pd.isna(cell) else cells.folded(cell)
-    return "" if word in cells.MISSING - {"-", "?"} else word
+    return "" if word in cells.MISSING else word
 
 
 def _one_hot(column: pd.Series, categories: list[str]) -> np.ndarray:

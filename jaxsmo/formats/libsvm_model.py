@@ -37,7 +37,8 @@ def text_of(parts: Parts) -> str:
     coef, rho, rows = expansion.coef[0], -expansion.intercept[0], expansion.rows
     header: dict[str, Any] = {"svm_type": parts.svm_type, "kernel_type": KERNEL_NAMES[svm.kernel]}
     header |= {
-        name: (int if name == "degree" else float)(value) for name, value in dataclasses.asdict(expansion.kernel).items()
+        name: (int if name == "degree" else float)(value)
+        for name, value in dataclasses.asdict(expansion.kernel).items()
     }
     header |= {"nr_class": 2, "total_sv": coef.shape[1], "rho": rho}
     if is_classifier(svm):

@@ -12,10 +12,21 @@ from sklearn.datasets import load_svmlight_file
 from jaxsmo.arrays import Array
 from jaxsmo.sparse import Sparse, row_squares
 
-MAX_INDEX = 2**31 - 2  # so that the width is a C int
+MAX_INDEX = 2**31 - 1  # a C int, for LIBSVM and for the parser
 # Dense rows are quicker, so they are used if they are small, or narrow and moderate, or well filled.
 SMALL_VALUES, NARROW, MODERATE_VALUES, FILL = 2**20, 1024, 2**25, 1 / 4
-_ROW_START = re.compile(r"^[ \t]*[^\s,;#]+[ \t]+(qid:\S+[ \t]+)?-?\d+:[^\s:;]+(\s|$)", re.MULTILINE)
+_ROW_START = re.compile(r"^[ \t]*[-+]?[\w.]+([eE][-+]\d+)?[ \t]+(qid:\S+[ \t]+)?-?\d+:[^\s:;,]+(\s|$)", re.MULTILINE)
+
+
+class _Lines(io.BytesIO):
+    """Counts the lines that the parser takes. Passing through Python also lets Ctrl-C into its compiled loop."""
+
+    count = 0
+
+    def __next__(self) -> bytes:
+        line = super().__next__()
+        self.count += 1
+        return line
 
 
 def looks_like_rows(text: str) -> bool:
@@ -24,14 +35,11 @@ def looks_like_rows(text: str) -> bool:
 
 def parse(text: str, first_line: int = 1) -> tuple[Sparse, np.ndarray]:
     """The rows, with index j in column j, and the number that leads each."""
-    content = text.encode()
-    file = io.BytesIO(content)
+    file = _Lines(text.encode())
     try:
         X, leading = load_svmlight_file(file, zero_based=True)
-        if X.shape[1] > MAX_INDEX + 1:
-            raise ValueError(f"the index {X.shape[1] - 1} is too large")
     except (ValueError, OverflowError) as error:
-        line = first_line + content.count(b"\n", 0, file.tell() - 1)  # the parser stops where it fails
+        line = first_line + file.count - 1
         cause = "an index is too large" if isinstance(error, OverflowError) else str(error).rstrip(".")
         raise ValueError(
             f"line {line} is not 'label index:value ...' with rising indices from 0 to {MAX_INDEX} ({cause})"
@@ -50,9 +58,9 @@ def first_index_of(X: Sparse) -> int:
 
 def window(X: Sparse, first_index: int, width: int) -> tuple[Sparse, np.ndarray]:
     """`width` columns from `first_index` on, and the length of what each row has outside them."""
-    entries = X.tocoo()
-    inside = (entries.col >= first_index) & (entries.col < first_index + width)
-    kept = entries.data[inside], (entries.row[inside], entries.col[inside] - first_index)
+    rows, columns = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr)), X.indices - first_index
+    inside = (columns >= 0) & (columns < width)
+    kept = X.data[inside], (rows[inside], columns[inside])
     outside = sparse.csr_array((np.where(inside, 0, X.data), X.indices, X.indptr), shape=X.shape)
     return sparse.csr_array(kept, shape=(X.shape[0], width)), row_squares(outside) ** 0.5
 

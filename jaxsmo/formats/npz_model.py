@@ -86,7 +86,9 @@ def _unpack_parts(header: dict[str, Any], arrays: Arrays) -> Parts:
     _check(coef.shape == (max(classes - 1, 1), len(support)) and intercept.shape == (max(classes**2 - classes, 2) / 2,))
     _check(rows.shape[1:] == (() if svm.kernel == "precomputed" else (svm.n_features_in_,)))
     groups = counts if classes > 2 else counts.sum(keepdims=True)
-    svm._install(Expansion(_unpack_kernel(header["kernel"]), rows, coef[None], intercept[None], groups), support, counts)
+    svm._install(
+        Expansion(_unpack_kernel(header["kernel"]), rows, coef[None], intercept[None], groups), support, counts
+    )
     scaler = _unpack_estimator(StandardScaler, "scaler", header, arrays) if "scaler" in header else None
     return Parts(Columns(**header["columns"]) if "columns" in header else None, scaler, svm)
 

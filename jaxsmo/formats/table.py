@@ -14,7 +14,7 @@ from jaxsmo.formats.columns import find
 from jaxsmo.formats.header import has_header
 
 SEPARATORS = "\t;,| "  # in order of preference, where several fit
-SAMPLE_LINES = 30
+SAMPLE_LINES, SAMPLE_CHARACTERS = 30, 2**18
 TITLE_ADVICE = "pass over a title with --skip-rows, or name the separator with --separator"
 
 
@@ -37,6 +37,7 @@ class Table(NamedTuple):
     frame: pd.DataFrame  # indexed by row numbers, which count the file's rows from 1
     named: bool
     positions: dict[int, str]  # each column's name, by its place in the file
+    unnamed: list[str]  # the columns whose cell in the header is empty
 
     def column(self, given: str) -> str:
         name = find(given, self.frame.columns)
@@ -54,8 +55,8 @@ class Table(NamedTuple):
         return [self.column(name.strip()) for names in lists for name in names]
 
 
-def read_table(text: str, layout: Layout, expected: Collection[str] = ()) -> Table:
-    """`text` starts after the skipped rows. `expected`: the names that a model knows."""
+def read_table(text: str, layout: Layout, needed: Collection[str] = ()) -> Table:
+    """`text` starts after the skipped rows. `needed`: the names of a model's features."""
     frame = _cells(text, layout)
     filled = frame != ""
     frame = frame.loc[filled.any(axis=1), filled.any(axis=0)]
@@ -64,12 +65,17 @@ def read_table(text: str, layout: Layout, expected: Collection[str] = ()) -> Tab
     if frame.shape[1] > 2 and (frame.iloc[0] != "").sum() == 1:
         raise ValueError(f"row {frame.index[0]} fills one of {frame.shape[1]} columns; {TITLE_ADVICE}")
     mentioned = [name for entry in (*layout.drop, *layout.categorical) for name in entry.split(",")]
-    expected = [*expected, *mentioned, layout.label or ""]
-    named = has_header(frame, layout.decimal, expected) if layout.header is None else layout.header
-    positions = {own + 1: (cells.tidy(frame[own].iloc[0]) if named else "") or str(own + 1) for own in frame}
-    table = Table(frame.iloc[int(named) :].set_axis(list(positions.values()), axis=1), named, positions)
+    first, named = frame.iloc[0].map(cells.tidy), layout.header
+    if named is None:
+        has_needed = bool(needed) and set(needed) <= set(first)  # they may look like numbers
+        named = has_needed or has_header(frame, layout.decimal, [*needed, *mentioned, layout.label or ""])
+    positions = {own + 1: name if named and name else str(own + 1) for own, name in first.items()}
+    unnamed = [str(own + 1) for own, name in first.items() if named and not name]
+    table = Table(frame.iloc[int(named) :].set_axis(list(positions.values()), axis=1), named, positions, unnamed)
     if table.frame.empty:
-        raise ValueError(f"there are no rows of data under the header in row {frame.index[0]}; if it is data, give --no-header")
+        raise ValueError(
+            f"there are no rows of data under the header in row {frame.index[0]}; if it is data, give --no-header"
+        )
     if (twice := table.frame.columns.duplicated()).any():
         raise ValueError(f"two columns of row {frame.index[0]} are named {table.frame.columns[twice][0]!r}; rename one")
     return table
@@ -98,11 +104,14 @@ def _cells(text: str, layout: Layout) -> pd.DataFrame:
 
 def _separator(text: str, decimal: str) -> str:
     """By the sniffer that pandas uses. Called through pandas, it sees one line, and may split 1.5 at its point."""
-    lines = (re.sub(" +", " ", line.strip(" \n")) for line in io.StringIO(text[: 2**18]) if line.strip())
+    lines = (re.sub(" +", " ", line.strip(" \n")) for line in io.StringIO(text[:SAMPLE_CHARACTERS]) if line.strip())
     sniffer = csv.Sniffer()
     sniffer.preferred = list(SEPARATORS)
-    sample = "\n".join(re.sub('"[^"]*"|\'', "x", line) for line in islice(lines, SAMPLE_LINES))  # quoted text is no evidence
+    sample = "\n".join(
+        re.sub('"[^"]*"|\'', "x", line) for line in islice(lines, SAMPLE_LINES)
+    )  # quoted text is no evidence
+    candidates = SEPARATORS if '"' in text[:SAMPLE_CHARACTERS] else SEPARATORS.replace(decimal, "")
     try:
-        return sniffer.sniff(sample, SEPARATORS.replace(decimal, "")).delimiter
+        return sniffer.sniff(sample, candidates).delimiter
     except csv.Error:  # a single column, or uneven rows, which the parser will point out
-        return max(SEPARATORS.replace(decimal, "").strip(" "), key=sample.count)
+        return max(candidates.strip(" "), key=sample.count)

@@ -19,17 +19,20 @@ def for_training(text: str, layout: Layout, target: str) -> tuple[np.ndarray, np
     features = [name for name in kept if name != label]
     if not features:
         raise ValueError(f"no column is left for the features, of {frame.shape[1]}; {TITLE_ADVICE}")
-    for position, name in table.positions.items():
-        # As pandas writes its index. Row numbers would pass for a feature, and often give the label away.
-        if table.named and name == str(position) == "1" and name in features and "2" not in features:
-            raise ValueError("column 1 has no name in the header; name it, or if it numbers the rows, give --drop 1")
+    # Such as the index that pandas writes. Row numbers would pass for a feature, and often give the label away.
+    if unnamed := [name for name in table.unnamed if name in features]:
+        raise ValueError(f"column {unnamed[0]} has no name in the header; name it, or give --drop {unnamed[0]}")
     categories = {name: categories_of(frame[name]) for name in features if name in categorical}
     columns = Columns(list(frame.columns), features, label, categories, table.named)
     X = columns.encode(frame, layout.decimal)
     if label is None:
         return X, None, columns
     if target == "numbers":
-        return X, cells.numbers(frame[label], layout.decimal, "regression needs numbers: choose them with --label"), columns
+        return (
+            X,
+            cells.numbers(frame[label], layout.decimal, "regression needs numbers: choose them with --label"),
+            columns,
+        )
     y = cells.labels(frame[label], layout.decimal, label in categorical)
     if target == "nothing" and not layout.label and y.dtype.kind == "f" and len(np.unique(y)) > 2:
         raise ValueError(f"column {label!r} may be a feature or a label; give --no-label or --label {label!r}")
@@ -89,7 +92,9 @@ def _labels(table: Table, label: str, layout: Layout, parts: Parts) -> np.ndarra
     try:
         if is_regressor(parts.svm) or getattr(parts.svm, "classes_", np.ones(1)).dtype.kind in "iuf":
             return cells.numbers(column, layout.decimal, "the model's labels are numbers")
-        return cells.labels(column, layout.decimal, as_written=True)
+        words, places = np.unique(cells.labels(column, layout.decimal, as_written=True), return_inverse=True)
+        classes = parts.svm.classes_.astype(str).tolist()
+        return np.array([word if word in classes else find(word, classes) or word for word in words])[places]
     except ValueError as error:
         warnings.warn(f"the predictions are not scored, because {error}", stacklevel=2)
         return None

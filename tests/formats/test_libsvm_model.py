@@ -1,0 +1,145 @@
+"""LIBSVM's model text. The files in models/ named *.libsvm and *.predicted are by svm-train and svm-predict 3.37."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.datasets import load_svmlight_file
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from jaxsmo import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from jaxsmo.cli import main
+from jaxsmo.formats import load, load_libsvm, save, save_libsvm
+from tests.formats.samples import LABELS, QUERIES, TARGETS, X, assert_alike
+
+MODELS = Path(__file__).parent / "models"
+ROUNDING = {"rtol": 1e-11, "atol": 1e-11}  # sums in another order
+
+
+def linear_model(labels, rho, counts, vectors):
+    head = f"svm_type c_svc\nkernel_type linear\nnr_class {len(labels.split())}\ntotal_sv {len(vectors)}\n"
+    return head + f"rho {rho}\nlabel {labels}\nnr_sv {counts}\nSV\n" + "".join(f"{line} \n" for line in vectors)
+
+
+def loaded(tmp_path, text):
+    (tmp_path / "given").write_text(text)
+    return load_libsvm(tmp_path / "given")
+
+
+def generations(model, tmp_path):
+    """The model, and what comes back from saving it again and again."""
+    yield model
+    for name in "a.npz", "b.model", "c.model.gz":
+        save(model, tmp_path / name)
+        yield (model := load(tmp_path / name))
+
+
+@pytest.mark.parametrize("path", sorted(MODELS.glob("*.libsvm")), ids=lambda path: path.stem)
+def test_libsvms_models_give_its_output(path, tmp_path):
+    expected = path.with_suffix(".predicted").read_text().splitlines()
+    header = int(expected[0].startswith("label"))
+    for model in generations(load(path), tmp_path):
+        save(model, tmp_path / "model.npz")
+        files = MODELS / "queries.txt", tmp_path / "model.npz", tmp_path / "out"
+        assert main(["predict", "-b", str(header), *map(str, files)]) == 0
+        actual = files[2].read_text().splitlines()
+        if header:
+            assert actual == expected
+        else:
+            np.testing.assert_allclose(np.array(actual, float), np.array(expected, float), **ROUNDING)
+
+
+def test_probability_columns_follow_the_sorted_classes():
+    model = load(MODELS / "classes.libsvm")
+    header, *rows = (line.split() for line in (MODELS / "classes.predicted").read_text().splitlines())
+    assert header[1:] == ["7", "-2", "3", "11"] and model.classes_.tolist() == [-2, 3, 7, 11]
+    queries = load_svmlight_file(MODELS / "queries.txt", zero_based=False)[0]
+    np.testing.assert_allclose(model.predict_proba(queries), np.array(rows, float)[:, [2, 3, 1, 4]], rtol=5e-6)
+
+
+@pytest.mark.parametrize(
+    ("labels", "rho", "expected"),
+    [("5 9 2", "-1 1 -1", 5), ("9 2 5", "-1 1 -1", 9), ("5 9 2", "0 0 0", 2), ("1 -1", "0", -1), ("3 8", "0", 8)],
+)
+def test_ties_follow_the_files_order(labels, rho, expected, tmp_path):
+    text = linear_model(labels, rho, " ".join("0" for _ in labels.split()), [])
+    assert {model.predict([[1.0]])[0] for model in generations(loaded(tmp_path, text), tmp_path)} == {expected}
+
+
+def test_one_class_boundary_is_outside_for_libsvm(tmp_path):
+    text = "svm_type one_class\nkernel_type linear\nnr_class 2\ntotal_sv 1\nrho 2\nSV\n1 1:1 \n"
+    for model in generations(loaded(tmp_path, text), tmp_path):
+        assert model.predict([[1.0], [2.0], [np.nextafter(2, 3)]]).tolist() == [-1, -1, 1]
+
+
+def test_a_model_of_one_class_predicts_it(tmp_path):
+    for model in generations(loaded(tmp_path, linear_model("4", "", "0", [])), tmp_path):
+        assert model.predict(QUERIES[:2]).tolist() == [4, 4]
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (SVC(probability=True, random_state=0), LABELS),
+        (NuSVC(), LABELS > 3),
+        (SVR(), TARGETS),
+        (NuSVR(), TARGETS),
+        (OneClassSVM(), None),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_estimators_come_back(model, y, tmp_path):
+    save_libsvm(model.fit(X, y), tmp_path / "m")
+    again = load_libsvm(tmp_path / "m")
+    assert type(again) is type(model)
+    np.testing.assert_array_equal(again.intercept_, model.intercept_)
+    assert_alike(model, again, QUERIES, **ROUNDING)
+    np.testing.assert_allclose(again.predict(sparse.csr_array(QUERIES)), model.predict(QUERIES), **ROUNDING)
+
+
+def test_data_near_1e8_reads_back_exactly(tmp_path):
+    model = SVC(gamma=0.5).fit(X + 1e8, LABELS > 3)
+    save_libsvm(model, tmp_path / "m")
+    np.testing.assert_array_equal(load(tmp_path / "m").support_vectors_, model.support_vectors_)
+    np.testing.assert_array_equal(load(tmp_path / "m").predict(QUERIES + 1e8), model.predict(QUERIES + 1e8))
+
+
+def test_what_the_format_cannot_hold_is_refused(tmp_path):
+    for model, cause in (
+        (SVC().fit(X, np.where(LABELS > 3, "1", "2")), "labels"),
+        (SVC().fit(X, (LABELS > 3) * 2**40), "labels"),
+        (make_pipeline(StandardScaler(), SVC()).fit(X, LABELS > 3), "scaling"),
+    ):
+        with pytest.raises(ValueError, match=f"cannot hold {cause}.*npz"):
+            save(model, tmp_path / "m")
+    assert not list(tmp_path.iterdir())
+
+
+def test_every_truncation_is_refused(tmp_path):
+    text = linear_model("1 -1", "0.5", "1 1", ["1 1:0.25 2:12", "-1 1:0.75 2:13"])
+    assert loaded(tmp_path, text).n_features_in_ == 2
+    for size in range(len(text) - 1):
+        with pytest.raises(ValueError, match=r"truncated|not a model"):
+            loaded(tmp_path, text[:size])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("rho 0.5", "rho nan", "'rho'"),
+        ("rho 0.5", "rho 0.5 1", "'rho'"),
+        ("nr_sv 1 1", "nr_sv 1 2", "nr_sv"),
+        ("label 1 -1", "label 1 1", "labels repeat"),
+        ("nr_class 2", "nr_class 2000000000", "'rho'"),
+        ("linear", "laplace", "'laplace'"),
+        ("linear", "rbf", "'gamma'"),
+        ("SV\n", "bias 1\nSV\n", "'bias'"),
+        ("-1 1:0.75", "1:0.75", "must start with 1 number"),
+        ("1:0.75", "1000000000000:1", "line 10 .*too large"),
+    ],
+)
+def test_damage_is_named(old, new, cause, tmp_path):
+    with pytest.raises(ValueError, match=f"given: .*{cause}"):
+        loaded(tmp_path, linear_model("1 -1", "0.5", "1 1", ["1 1:0.25", "-1 1:0.75"]).replace(old, new))
