@@ -10,10 +10,12 @@ from jaxsmo.estimators.parameters import KERNELS
 from jaxsmo.expansion import Expansion
 from jaxsmo.formats import libsvm_rows
 from jaxsmo.formats.parts import ESTIMATORS, Parts
+from jaxsmo.kernels import AnchoredLinear, Precomputed
 from jaxsmo.multiclass.voting import in_order
 
 KERNEL_NAMES = {name: name for name in KERNELS} | {"poly": "polynomial"}
 DENSITY_MARKS = 10
+BALANCE = 1e-13  # what rounding leaves of a sum, as a share of its terms
 KEYS = {"svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho", "label", "nr_sv"}
 KEYS |= {"probA", "probB", "prob_density_marks"}
 
@@ -68,8 +70,8 @@ def estimator_of(text: str) -> Any:
     header = {words[0]: words[1:] for line in head.split("\n") if (words := line.split())}
     if "svm_type" not in header:
         raise ValueError("this is not a model file, of LIBSVM's or of jaxsmo's")
-    if not (found and text[-1].isspace()):
-        raise ValueError("the model is truncated")
+    if not (found and text.endswith("\n")):
+        raise ValueError("the model is truncated: it ends inside a line, or before its support vectors")
     if unknown := header.keys() - KEYS:
         raise ValueError(f"the model has a line {min(unknown)[:40]!r}, which LIBSVM 3.37 does not write")
 
@@ -123,9 +125,21 @@ def estimator_of(text: str) -> Any:
 
     function = KERNELS[kernel](**{name: np.asarray(value) for name, value in numbers.items()})
     expansion = Expansion(function, rows, coef[None], -rho[None], counts if classes > 2 else np.array([total]))
+    if kernel == "linear" and not _is_balanced(expansion):
+        expansion = dataclasses.replace(expansion, kernel=AnchoredLinear())
     svm._install(expansion, rows if kernel == "precomputed" else np.arange(total), counts)
     svm.shape_fit_, svm.fit_status_, svm._any_width = (total, svm.n_features_in_), 0, True
     return svm
+
+
+def _is_balanced(expansion: Expansion) -> bool:
+    """Whether each function's coefficients add up to 0, which `Linear` relies on to keep digits far from the origin.
+
+    They do not in a one-class model, nor in one whose support vectors someone has merged into a single w.
+    """
+    columns, no_intercept = np.zeros(expansion.coef.shape[-1], int), np.zeros_like(expansion.intercept)
+    ones = dataclasses.replace(expansion, kernel=Precomputed(), rows=columns, intercept=no_intercept)
+    return abs(ones.decisions(np.ones((1, 1)))).max() <= BALANCE * abs(expansion.coef).sum()
 
 
 def _support_vectors(body: str, total: int, width: int, first_line: int) -> tuple[np.ndarray, Any]:

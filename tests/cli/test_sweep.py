@@ -14,7 +14,7 @@ SMALL = "-v 3 -log2c -1,3,2 --log2g 0,-4,-4"
 
 def test_the_default_grid_is_grid_pys(jaxsmo):
     out = jaxsmo("sweep two --table cells.csv").out
-    table = pd.read_csv("cells.csv", float_precision="round_trip")
+    table = pd.read_csv("cells.csv")
     assert len(table) == 110 and set(np.log2(table["C"])) == set(range(-5, 16, 2))
     assert set(np.log2(table["gamma"])) == set(range(-15, 4, 2))
     best = table.loc[table["accuracy"].idxmax()]

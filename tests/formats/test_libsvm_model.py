@@ -74,6 +74,11 @@ def test_one_class_boundary_is_outside_for_libsvm(tmp_path):
         assert model.predict([[1.0], [2.0], [np.nextafter(2, 3)]]).tolist() == [-1, -1, 1]
 
 
+def test_a_linear_model_may_be_merged_into_one_vector(tmp_path):
+    model = loaded(tmp_path, linear_model("-1 1", "1", "1 0", ["1 1:2 2:-3"]))
+    assert model.decision_function([[5, 1], [0, 0]]).tolist() == [-6, 1] and model.coef_.tolist() == [[-2, 3]]
+
+
 def test_a_model_of_one_class_predicts_it(tmp_path):
     for model in generations(loaded(tmp_path, linear_model("4", "", "0", [])), tmp_path):
         assert model.predict(QUERIES[:2]).tolist() == [4, 4]
@@ -99,8 +104,9 @@ def test_estimators_come_back(model, y, tmp_path):
     np.testing.assert_allclose(again.predict(sparse.csr_array(QUERIES)), model.predict(QUERIES), **ROUNDING)
 
 
-def test_data_near_1e8_reads_back_exactly(tmp_path):
-    model = SVC(gamma=0.5).fit(X + 1e8, LABELS > 3)
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_data_near_1e8_reads_back_exactly(kernel, tmp_path):
+    model = SVC(kernel=kernel, gamma=0.5).fit(X + 1e8, LABELS > 3)
     save_libsvm(model, tmp_path / "m")
     np.testing.assert_array_equal(load(tmp_path / "m").support_vectors_, model.support_vectors_)
     np.testing.assert_array_equal(load(tmp_path / "m").predict(QUERIES + 1e8), model.predict(QUERIES + 1e8))
@@ -120,7 +126,7 @@ def test_what_the_format_cannot_hold_is_refused(tmp_path):
 def test_every_truncation_is_refused(tmp_path):
     text = linear_model("1 -1", "0.5", "1 1", ["1 1:0.25 2:12", "-1 1:0.75 2:13"])
     assert loaded(tmp_path, text).n_features_in_ == 2
-    for size in range(len(text) - 1):
+    for size in range(len(text)):
         with pytest.raises(ValueError, match=r"truncated|not a model"):
             loaded(tmp_path, text[:size])
 
