@@ -87,7 +87,8 @@ def _archive(arrays: dict[str, np.ndarray]) -> tuple[Array, np.ndarray | None]:
     parts = ["data", "indices", "indptr", "shape"]
     if "X" not in arrays and not (arrays.keys() >= set(parts) and arrays.get("format", b"csr") == b"csr"):
         raise ValueError(f"it needs an array X, or a CSR matrix's {', '.join(parts)}, but has {', '.join(arrays)}")
-    X, y = arrays["X"] if "X" in arrays else checked_csr(*(arrays[name] for name in parts)), arrays.get("y")
+    X: Array = arrays["X"] if "X" in arrays else checked_csr(*(arrays[name] for name in parts))
+    y = arrays.get("y")
     if X.ndim != 2 or X.dtype.kind not in "biuf":
         raise ValueError(f"X must be a matrix of numbers, but it has the shape {X.shape} and the type {X.dtype}")
     if y is not None and y.shape not in ((X.shape[0],), (X.shape[0], 1)):

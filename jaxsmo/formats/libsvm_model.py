@@ -77,7 +77,7 @@ def estimator_of(text: str) -> Any:
 
     def read(key: str, kind: type, count: int = 1) -> np.ndarray:
         try:
-            values = np.array(header[key], kind)
+            values: np.ndarray = np.array(header[key], kind)
             if len(values) == count and (kind is str or np.isfinite(values).all()):
                 return values
         except (KeyError, ValueError, OverflowError):

@@ -61,9 +61,9 @@ def read_arrays(path: FileName, limited: bool) -> dict[str, np.ndarray]:
     """The members of a .npz file. Nothing is unpickled."""
     with open(path, "rb") as file:
         try:
-            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
             if limited:
-                _require_within_limit(sum(member.file_size for member in archive.zip.infolist()))  # type: ignore[union-attr]
+                _require_within_limit(sum(member.file_size for member in archive.zip.infolist()))
             return {name: np.asarray(member) for name, member in archive.items()}
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError):
             raise ValueError("this is not a .npz file, or it is truncated or damaged") from None
