@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -84,6 +84,7 @@ def items_of(X: Array, first_index: int) -> Iterator[str]:
     X = sparse.csr_array(X)
     indices, values = (X.indices.astype(np.int64) + first_index).tolist(), X.data.tolist()
     for row, (start, end) in enumerate(pairwise(X.indptr.tolist())):
-        ends = {} if row else {first_index: 0, first_index + X.shape[1] - 1: 0}
-        items = ends | dict(zip(indices[start:end], values[start:end], strict=True))
-        yield "".join([f"{index}:{value!r} " for index, value in sorted(items.items())])
+        items: Iterable[tuple[int, float]] = zip(indices[start:end], values[start:end], strict=True)
+        if not row:
+            items = sorted(({first_index: 0.0, first_index + X.shape[1] - 1: 0.0} | dict(items)).items())
+        yield "".join([f"{index}:{value!r} " for index, value in items])

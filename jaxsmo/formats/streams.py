@@ -87,10 +87,15 @@ def is_stream(path: FileName) -> bool:
     return path.exists() and not path.is_dir() and (not path.is_file() or path.parent.as_posix() in ("/dev", "/dev/fd"))
 
 
+def _open_stream(path: FileName) -> Any:
+    # If standard output goes to a file, a second opening would have its own position, and be written over.
+    return open(os.dup(1) if os.path.samestat(os.stat(path), os.fstat(1)) else path, "wb")
+
+
 @contextmanager
 def writing(path: FileName) -> Iterator[Any]:
     """A binary file, compressed as its name says. A failure leaves an existing file whole."""
-    with naming(path), open(path, "ab") if is_stream(path) else replacing(path) as file:
+    with naming(path), _open_stream(path) if is_stream(path) else replacing(path) as file:
         compressor = COMPRESSORS.get(suffix_of(path))
         with compressor(file, "wb") if compressor else nullcontext(file) as target:
             yield target

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from jaxsmo.cli import compile_cache, main
+from jaxsmo.cli.output import write_rows
 
 COMMAND = [sys.executable, "-m", "jaxsmo"]
 
@@ -40,6 +41,12 @@ def test_pipes_serve_as_files_and_compiled_code_is_kept(jaxsmo, environment):
     done = subprocess.run(arguments, input=data, env=environment, capture_output=True, text=True, check=True)
     jaxsmo("train two")
     assert done.stdout == Path("two.model").read_text() and list(Path("cache/jaxsmo").iterdir())
+
+
+def test_standard_output_keeps_its_order_in_a_file(capfd):
+    write_rows("/dev/stdout", [["first"]], None)
+    os.write(1, b"second\n")
+    assert capfd.readouterr().out == "first\nsecond\n"
 
 
 def test_ctrl_c_is_one_line_and_leaves_the_model(jaxsmo, environment):
