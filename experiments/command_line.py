@@ -18,18 +18,20 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import dump_svmlight_file
 
-from experiments.cases import clusters
-from experiments.measure import PREDICTED_ROWS, SLOW, timed
+from experiments.cases import clusters, read
+from experiments.measure import PREDICTED_ROWS, timed
 
 # name: the flags, and the shape of the generated stand-in
 CASES = {"heart_scale": ([], (270, 13)), "a9a": (["-c", "1", "-g", "0.05"], (32_561, 20))}
 IMPORTS = [sys.executable, "-c", "import jax, sklearn.datasets, os; os._exit(0)"]  # jaxsmo skips the teardown too
 PEER_CACHE_SIZES = "100", "4000"
+SLOW = 15  # a run of more seconds is not repeated
 
 
 def seconds(command: list[str], folder: Path, repeats: int) -> float:
     """The best of several runs. Compiled code is kept in the folder."""
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     run = partial(subprocess.run, command, env=environment, check=True)
     first = timed(run)[0]
     return min([first, *(timed(run)[0] for _ in range(repeats - 1 if first < SLOW else 0))])
@@ -68,13 +70,12 @@ def main() -> None:
         if options.folder is None:
             (X, y), name = clusters(*shape), "generated, {} × {}".format(*shape)
         else:
-            with np.load(options.folder / f"{name}.npz") as file:
-                X, y = file["X"].astype(float), file["y"].astype(float)
+            X, y = read(options.folder / f"{name}.npz")
         with tempfile.TemporaryDirectory() as folder:
             row = compare(X, y, flags, Path(folder), options.repeats)
         if not number:
             print("| case |", " | ".join(row), "|\n|" + " --- |" * (len(row) + 1))
-        print(f"| {name} |", " | ".join(f"{value:.2f}" for value in row.values()), "|", flush=True)
+        print(f"| {name} |", " | ".join(f"{value:.4g}" for value in row.values()), "|", flush=True)
 
 
 if __name__ == "__main__":

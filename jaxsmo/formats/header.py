@@ -26,7 +26,8 @@ def has_header(frame: pd.DataFrame, decimal: str, expected: Collection[str]) -> 
         counts = frame[own].iloc[1:].value_counts().groupby(cells.folded).sum()
         recurs |= first[own] in counts.index
         stands_out |= first[own] not in counts.index and counts.min() > 1
-    counts_up = is_number.sum() > 3 and list(first[is_number]) == [str(k) for k in range(is_number.sum())]
+    # pandas names columns 0, 1, 2 and so on.
+    counts_up = is_number.sum() > 2 and list(first[is_number]) == [str(k) for k in range(is_number.sum())]
 
     like_names = (numeric & is_word).any() or stands_out or counts_up
     like_data = (numeric & is_number).any() or recurs

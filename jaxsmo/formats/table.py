@@ -84,6 +84,8 @@ def read_table(text: str, layout: Layout, needed: Collection[str] = ()) -> Table
 def _cells(text: str, layout: Layout) -> pd.DataFrame:
     blank = text.count("\n", 0, len(text) - len(text.lstrip()))  # pandas takes the width from the first line
     separator = layout.separator or _separator(text, layout.decimal)
+    if separator == " ":  # NumPy starts a header so, and the mark would shift every name by a column
+        text = text.removeprefix("# ")
     try:
         frame = pd.read_csv(
             io.StringIO("\n" * layout.skip_rows + text),  # so that pandas counts lines as the file does

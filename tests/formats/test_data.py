@@ -30,6 +30,7 @@ def read(tmp_path):
     [
         (CLEAN, {}),
         (BARE, {}),
+        ("# " + CLEAN.replace(",", " "), {}),
         *((text.replace(",", separator), {}) for text in (CLEAN, BARE) for separator in (";", "\t", "|", "   ", ", ")),
         *((CLEAN.replace("\n", end), {}) for end in ("\r\n", "\r", "\n\n", ",\n", "\n,,\n", " \n")),
         ("\ufeff\n \n" + CLEAN.strip(), {}),
@@ -77,6 +78,7 @@ def test_tables_read_alike(read, content, layout):
         (CLEAN.encode("utf-16"), {}, "--encoding"),
         (gzip.compress(CLEAN.encode())[:-9], {"name": "data.gz"}, "ended before"),
         (CLEAN, {"name": "data.gz"}, "Not a gzipped"),
+        ("0,1,2\n0.5,3,1\n2,0.1,0\n", {}, "could be a header or data"),
         ("1.5\n2.5\n", {}, "no column is left"),
         ("1,2\n3,4\n5,6\n", {"target": "nothing"}, "--no-label"),
         *((content, {}, "no rows") for content in ("", " \n", ",,\n", "a,b\n")),
