@@ -116,4 +116,4 @@ def _separator(text: str, decimal: str) -> str:
     try:
         return sniffer.sniff(sample, candidates).delimiter
     except csv.Error:  # a single column, or uneven rows, which the parser will point out
-        return max(candidates.strip(" "), key=sample.count)
+        return max((mark for mark in candidates.strip(" ") if mark in sample), key=sample.count, default=" ")
