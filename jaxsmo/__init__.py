@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxsmo import reference
+    from jaxsmo import plot, reference
     from jaxsmo.estimators import SVC, SVR, NuSVC, NuSVR, OneClassSVM
     from jaxsmo.fit import fit_nu_svc, fit_nu_svr, fit_one_class, fit_svc, fit_svr
+    from jaxsmo.formats import load, load_libsvm, save, save_libsvm
     from jaxsmo.kernels import RBF, Linear, Polynomial, Precomputed, Sigmoid
+    from jaxsmo.mercer import mercer_check
     from jaxsmo.model import Model
     from jaxsmo.status import ConvergenceWarning, Status
     from jaxsmo.sweep import SweepCV
@@ -32,13 +34,21 @@ __all__ = [
     "fit_one_class",
     "fit_svc",
     "fit_svr",
+    "load",
+    "load_libsvm",
+    "mercer_check",
+    "plot",
     "reference",
+    "save",
+    "save_libsvm",
 ]
 
 # Names load on first use, so that a caller pays only for what it touches.
 _HOMES = {
     "estimators": ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"],
     "fit": ["fit_nu_svc", "fit_nu_svr", "fit_one_class", "fit_svc", "fit_svr"],
+    "formats": ["load", "load_libsvm", "save", "save_libsvm"],
+    "mercer": ["mercer_check"],
     "kernels": ["RBF", "Linear", "Polynomial", "Precomputed", "Sigmoid"],
     "model": ["Model"],
     "status": ["ConvergenceWarning", "Status"],

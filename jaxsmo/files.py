@@ -12,6 +12,8 @@ from typing import BinaryIO
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` once it is complete and on the disk."""
     target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise ValueError(f"{path} is a folder or a device, and not a file that can be replaced")
     temporary = target.with_name(f".jaxsmo-{secrets.token_hex(6)}.tmp")
     try:
         with temporary.open("xb") as file:

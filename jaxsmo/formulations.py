@@ -58,8 +58,8 @@ def decode(form: str, solution: Solution) -> Solution:
     xp = namespace(solution)
     coef, b, w = solution.a.sum(axis=-2), solution.b.mean(axis=(-2, -1)), solution.w
     if form == "nu_svc":  # the two groups' b are the margins, which are scaled to ±1
-        margin = abs(solution.b[..., 1, 0] - solution.b[..., 0, 0]) / 2
-        margin = xp.where(margin > 0, margin, 1)
+        margin = (solution.b[..., 1, 0] - solution.b[..., 0, 0]) / 2
+        margin = xp.where(margin == 0, 1, margin)
         coef, b, w = coef / margin[..., None], b / margin, None if w is None else w / margin[..., None]
     if form == "one_class":
         b = b + BOUNDARY_ROUNDING * abs(b)

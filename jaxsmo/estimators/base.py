@@ -21,7 +21,7 @@ from jaxsmo.expansion import Expansion
 from jaxsmo.kernels import AnchoredLinear, Kernel
 from jaxsmo.multiclass.training import Data, Machines, Setting, expansion_of, train
 from jaxsmo.solver.plan import Options
-from jaxsmo.sparse import as_csr
+from jaxsmo.sparse import Sparse, as_csr, row_squares
 
 
 class ConvergenceWarning(exceptions.ConvergenceWarning, status.ConvergenceWarning):
@@ -66,6 +66,8 @@ class SVM(BaseEstimator):
         """Fit the model. A weight of 0 or less removes its row. A fit that fails leaves the earlier model whole."""
         self._validate_params()
         device, new = find_device(self.device, X), copy.copy(self)
+        for name in [name for name in vars(new) if name.endswith("_") or name == "_first_index"]:
+            delattr(new, name)  # a loaded model has some that a fit would not replace
         data, weight = new._read(X, y, sample_weight)
         setting = new._setting(data, weight[None])._replace(earlier=self._earlier(new, data))
         new._train(new._with_kernel_values(data), setting, device)
@@ -213,8 +215,8 @@ class SVM(BaseEstimator):
                 raise ValueError(f"the kernel must give a matrix of shape {shape}, but it gave {X.shape}")
         elif self._any_width:
             X = check_array(X, dtype=np.float64, accept_sparse="csr", ensure_min_features=0)
-            if self.kernel != "precomputed" and X.shape[1] != expansion.rows.shape[1]:  # sparse rows need no width
-                X, expansion = as_csr(X), dataclasses.replace(expansion, rows=as_csr(expansion.rows))
+            if self.kernel != "precomputed" and X.shape[1] != expansion.rows.shape[1]:
+                X, expansion = _to_one_width(as_csr(X), expansion)
             elif self.kernel == "precomputed" and X.shape[1] <= expansion.rows.max(initial=-1):
                 raise ValueError(f"X has {X.shape[1]} columns, but the model reads column {expansion.rows.max() + 1}")
         else:
@@ -226,3 +228,13 @@ class SVM(BaseEstimator):
         placed = self.device is not None or isinstance(given, jax.Array)
         with jax.default_device(find_device(self.device, given) if placed else default_device()):
             return np.ascontiguousarray(expansion.map(lambda all: finish(all[0]), X, signs_only).T)
+
+
+def _to_one_width(X: Sparse, expansion: Expansion) -> tuple[Sparse, Expansion]:
+    """Features that the support vectors lack count by their length alone, so one column stands for them all."""
+    rows = expansion.rows
+    if sparse.issparse(rows):  # whose products need no common width
+        return X, expansion
+    X.resize(X.shape[0], max(X.shape[1], width := rows.shape[1]))
+    X = sparse.hstack([X[:, :width], sparse.csr_array(row_squares(X[:, width:])[:, None] ** 0.5)], "csr")
+    return X, dataclasses.replace(expansion, rows=np.pad(rows, ((0, 0), (0, 1))))

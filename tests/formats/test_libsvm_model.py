@@ -149,3 +149,12 @@ def test_every_truncation_is_refused(tmp_path):
 def test_damage_is_named(old, new, cause, tmp_path):
     with pytest.raises(ValueError, match=f"given: .*{cause}"):
         loaded(tmp_path, linear_model("1 -1", "0.5", "1 1", ["1 1:0.25", "-1 1:0.75"]).replace(old, new))
+
+
+def test_rows_of_another_width_keep_their_digits_far_from_the_origin(tmp_path):
+    X = np.random.RandomState(0).randn(100, 2) + 1e8
+    model = SVC(gamma=0.5).fit(X, X[:, 0] > 1e8)
+    save_libsvm(model, tmp_path / "model")
+    wider = load_libsvm(tmp_path / "model").decision_function(np.c_[X, np.ones((100, 2))])
+    expected = (model.decision_function(X) - model.intercept_) / np.e + model.intercept_
+    np.testing.assert_allclose(wider, expected, atol=1e-9)
