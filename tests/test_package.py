@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A module may import from its own folder, and from the layers before its own.
 LAYERS = [
     {"arrays", "sparse", "files"},
-    {"dual", "kernels", "watch", "trace"},
+    {"dual", "kernels", "watch", "trace", "sharding"},
     {"status", "inputs", "tiles", "formulations", "duplicates"},
     {"rows", "expansion", "posing"},
     {"model", "mercer"},

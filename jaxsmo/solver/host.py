@@ -29,7 +29,7 @@ def solve_from_host(options: Options, kernel: Kernel, X: Any, task: Task, device
     def call(piece: Callable[..., Any], plan: Plan, *arguments: Any) -> Any:
         if watch.expired:  # taking its steps away brings a fit to an orderly end
             arguments = tuple(x._replace(max_steps=stop) if isinstance(x, Problem) else x for x in arguments)
-        result = _compiled(piece)(plan, *arguments)
+        result = compiled(piece)(plan, *arguments)
         if piece is outer.epoch and int(result[1].steps):
             watch.go_on(np.subtract(*jax.device_get((result[1].top, result[1].bottom))).max(), result[1].a)
         return result
@@ -42,7 +42,7 @@ def solve_from_host(options: Options, kernel: Kernel, X: Any, task: Task, device
         if progress.unsettled:
             phase = plan._replace(dtype=dtype)
             rows = call(outer.own_rows, phase, problem)
-            progress = outer.refine(outer.Driver(_repeat, call), phase, problem, rows, progress)
+            progress = outer.refine(outer.Driver(repeat, call), phase, problem, rows, progress)
     return jax.device_get(call(conclude, plan, problem, progress))
 
 
@@ -51,13 +51,13 @@ def _pose(plan: Plan, kernel: Kernel, X: jax.Array, task: Task) -> Any:
     return problem._replace(points=problem.points._replace(X=None)), progress
 
 
-def _repeat(condition: Callable[[Carry], jax.Array], body: Callable[[Carry], Carry], carry: Carry) -> Carry:
+def repeat(condition: Callable[[Carry], jax.Array], body: Callable[[Carry], Carry], carry: Carry) -> Carry:
     while condition(carry):
         carry = body(carry)
     return carry
 
 
 @cache
-def _compiled(piece: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(piece: Callable[..., Any]) -> Callable[..., Any]:
     donated = ("rows",) if piece is outer.epoch else ()  # the cache is updated in place
     return jax.jit(piece, static_argnums=0, donate_argnames=donated, compiler_options=COMPILER_OPTIONS)

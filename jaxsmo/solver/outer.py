@@ -56,7 +56,9 @@ def resume(plan: Plan, problem: Problem, rows: Rows, progress: Progress) -> Stat
     return shrinking.all_asleep(state, progress.base_a) if rows.shrinks else state
 
 
-def epoch(plan: Plan, rows: Rows, state: State, problem: Problem) -> tuple[Rows, State]:
+def epoch(
+    plan: Plan, rows: Rows, state: State, problem: Problem, play_round: Callable[..., Any] = rounds.play
+) -> tuple[Rows, State]:
     Carry = tuple[Rows, State, jax.Array]
 
     def unfinished(carry: Carry) -> jax.Array:
@@ -65,7 +67,8 @@ def epoch(plan: Plan, rows: Rows, state: State, problem: Problem) -> tuple[Rows,
 
     def play(carry: Carry) -> Carry:
         rows, state, played = carry
-        return *rounds.play(plan, problem, rows, active, state), played + 1
+        rows, state = play_round(plan, problem, rows, active, state)
+        return rows, state, played + 1
 
     if rows.shrinks:
         state = shrinking.regroup(plan, problem, rows, state)
@@ -74,8 +77,16 @@ def epoch(plan: Plan, rows: Rows, state: State, problem: Problem) -> tuple[Rows,
     return rows, state if rows.shrinks else state._replace(running=state.can_improve(problem))
 
 
-def refine(driver: Driver, plan: Plan, problem: Problem, rows: Rows, progress: Progress) -> Progress:
-    """Go as far as kernel values of `plan.dtype` can take a fit."""
+def refine(
+    driver: Driver,
+    plan: Plan,
+    problem: Problem,
+    rows: Rows,
+    progress: Progress,
+    epoch: Callable[..., Any] = epoch,
+    checker: Rows | None = None,
+) -> Progress:
+    """Go as far as kernel values of `plan.dtype` can take a fit. A sharded fit brings its `epoch` and float64 rows."""
     if isinstance(rows, StoredRows):
         plan = plan.on_matrix(problem.points.n)
 
@@ -86,7 +97,7 @@ def refine(driver: Driver, plan: Plan, problem: Problem, rows: Rows, progress: P
             lambda carry: driver.call(epoch, plan, *carry, problem),
             (rows, driver.call(resume, plan, problem, rows, progress)),
         )
-        exact = (
+        exact = checker or (
             rows
             if plan.dtype == "float64" and isinstance(rows, StoredRows)
             else ComputedRows("float64", plan.exact_tile)
