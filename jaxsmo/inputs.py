@@ -16,6 +16,7 @@ import numpy as np
 
 from jaxsmo.arrays import Array, has_tracer, namespace
 from jaxsmo.kernels import MAX_DEGREE, Custom, Kernel, Precomputed
+from jaxsmo.sharding import row_axes, summary
 from jaxsmo.sparse import as_csr, is_sparse
 
 DEFAULT_STEPS = {"jax": 10**7, "numpy": 10**6}  # the first is LIBSVM's; a NumPy step is a hundred times slower
@@ -73,9 +74,12 @@ def as_scalar(name: str, value: Any, traced: bool) -> Array:
     return array
 
 
-def as_matrix(X: Any, traced: bool) -> Array:
-    """Dense or, in a concrete call, sparse."""
-    X = as_csr(X) if is_sparse(X) and not traced and X.dtype.kind != "c" else as_floats("X", X, traced)
+def as_matrix(X: Any, traced: bool, keep_shards: bool = False) -> Array:
+    """Dense or, in a concrete call, sparse. `keep_shards`: a concrete X that is sharded by rows stays as it is."""
+    if keep_shards and not traced and row_axes(X):
+        as_numbers("X", np.empty(0, X.dtype), traced)
+    else:
+        X = as_csr(X) if is_sparse(X) and not traced and X.dtype.kind != "c" else as_floats("X", X, traced)
     if X.ndim != 2 or X.shape[1] == 0:
         raise ValueError(f"X must have shape (rows, features) with at least one feature, but it has {X.shape}")
     return X
@@ -145,7 +149,7 @@ def resolve_kernel(kernel: Kernel, X: Array, live: Array, traced: bool) -> tuple
         return jax.tree.map(lambda leaf: as_numbers("an argument of the kernel", leaf, traced), kernel), []
     numbers = {field.name: getattr(kernel, field.name) for field in dataclasses.fields(kernel)}
     if isinstance(gamma := numbers.get("gamma", 0), str | None) and gamma in (None, "scale"):
-        numbers["gamma"] = _scale(X, live)
+        numbers["gamma"] = summary(_scale, X, live)
     numbers = {name: as_scalar(name, value, traced) for name, value in numbers.items()}
     rules = [finite(name, value) for name, value in numbers.items()]
     if (gamma := numbers.get("gamma")) is not None:
@@ -160,7 +164,8 @@ def _scale(X: Array, live: Array) -> Array:
     """scikit-learn's gamma="scale" for the live rows: 1 / (features × variance), or 1 if they do not vary."""
     xp = namespace(X, live)
     with np.errstate(all="ignore"):  # the rules report NaN and overflow
-        shift = X[live.argmax(), 0]  # or rounding would give constant rows a variance
+        # Or rounding would give constant rows a variance. Indexing a sharded X would gather it.
+        shift = X[live.argmax(), 0] if xp is np else X[:, 0].max(where=live, initial=-np.inf)
         variance = _variance(X if live.all() else X[live], shift) if xp is np else (X - shift).var(where=live[:, None])
         return xp.where(variance == 0, 1, 1 / (X.shape[1] * xp.where(variance == 0, 1, variance)))
 
