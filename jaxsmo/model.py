@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import AxisType
 
 from jaxsmo.arrays import Array, is_traced, namespace
 from jaxsmo.dual import Solution
@@ -14,6 +15,7 @@ from jaxsmo.expansion import Expansion
 from jaxsmo.inputs import as_matrix, finite, require
 from jaxsmo.kernels import Kernel, Linear, Precomputed
 from jaxsmo.rows import Subset
+from jaxsmo.sharding import evaluate, row_axes, sum_over_shards
 from jaxsmo.sparse import is_sparse
 from jaxsmo.status import Status
 from jaxsmo.trace import Trace
@@ -75,19 +77,24 @@ class Model:
         if self.coef.ndim != 1:
             raise ValueError("this is a batch of models: call jax.vmap(lambda m: m.decision_function(X))(models)")
         traced = is_traced(self, X) or self.kernel.closes_over_tracer(self.X)
-        X, precomputed = as_matrix(X, traced), isinstance(self.kernel, Precomputed)
+        sharded = bool(row_axes(self.X))
+        X, precomputed = as_matrix(X, traced, keep_shards=sharded), isinstance(self.kernel, Precomputed)
         width = len(self.X) if precomputed else self.X.shape[1]
         if X.shape[1] != width:
             unit = "training rows, and a precomputed kernel needs a column for each" if precomputed else "features"
             raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {width} {unit}")
         if not traced:
             require([finite("X", X)])
+            if sharded:
+                return finish(evaluate(Model.decision_function, self.X, AxisType.Explicit, self, X))
             return self._expansion().map(finish, X, signs_only)[0, 0]
         if is_sparse(self.X):
             raise ValueError("a model of sparse rows cannot predict under jit or vmap")
         if precomputed or self.weights is not None:
             with jax.default_matmul_precision("highest"):
                 return finish(X @ (self.coef if precomputed else self.weights) + self.b)
+        if sharded:
+            return finish(sum_over_shards(_expand, self.kernel, self.X, self.coef, X) + self.b)
         return finish(_expand(self.kernel, self.X, self.coef, X) + self.b)
 
     def _expansion(self) -> Expansion:
