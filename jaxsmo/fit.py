@@ -1,15 +1,19 @@
 """The five public fits: check the input, choose a solver, and build the model."""
 
-from typing import Any, TypedDict, Unpack
+from dataclasses import replace
+from typing import Any, NamedTuple, TypedDict, Unpack
 
-from jaxsmo import formulations, inputs
-from jaxsmo.arrays import device_of, is_traced, namespace
+import jax
+
+from jaxsmo import formulations, inputs, sharding
+from jaxsmo.arrays import device_of, has_tracer, is_traced, namespace
 from jaxsmo.dual import Task
 from jaxsmo.engine import solve_one
 from jaxsmo.gradients import solve_differentiably
-from jaxsmo.kernels import KernelLike, Precomputed, as_kernel
+from jaxsmo.kernels import Kernel, KernelLike, Precomputed, as_kernel
 from jaxsmo.model import Model
 from jaxsmo.posing import Posed, pose
+from jaxsmo.solver import sharded
 from jaxsmo.solver.pair import Merit
 from jaxsmo.solver.plan import Options
 from jaxsmo.sparse import is_sparse
@@ -32,6 +36,18 @@ class Keywords(TypedDict, total=False):
     inner_loop: str
 
 
+class _Given(NamedTuple):
+    """The arguments, beside X, that may be arrays."""
+
+    y: Any
+    numbers: dict[str, Any]
+    kernel: Kernel
+    sample_weight: Any
+    coef: Any  # to start from
+    tol: Any
+    max_steps: Any
+
+
 def fit_svc(X: Any, y: Any, C: Any = 1.0, **keywords: Unpack[Keywords]) -> Model:
     """Fit a two-class SVM: maximise Σαᵢ − ½ Σ αᵢαⱼyᵢyⱼk(xᵢ, xⱼ) with 0 ≤ αᵢ ≤ C × weightᵢ and Σαᵢyᵢ = 0.
 
@@ -40,6 +56,7 @@ def fit_svc(X: Any, y: Any, C: Any = 1.0, **keywords: Unpack[Keywords]) -> Model
 
     Args:
         X: (n, features), or the (n, n) kernel matrix for `Precomputed()`. A concrete call takes SciPy sparse rows too.
+            A JAX array that is sharded by rows stays so, in the fit and in the model.
         y: (n,) labels that are ±1, 0/1 or bool.
         C: The price of a margin violation.
         kernel: One of the package's, or a JAX function k(X, Z) that returns the (len(X), len(Z)) block.
@@ -112,28 +129,57 @@ def _fit(
     kernel = as_kernel(kernel)
     traced = is_traced(X, y, numbers, kernel, tol, sample_weight, init, max_steps) or kernel.closes_over_tracer(X)
     options = Options.of(selection, backend, inner_loop, memory, traced, trace)
-    posed = pose(form, X, y, numbers, kernel, sample_weight, traced)
-    task, rules = _task(posed, init, tol, max_steps, traced, backend)
+    if not isinstance(init, Model | None):
+        raise ValueError(f"init must be a fitted model, but it is a {type(init).__name__}")
+    given = _Given(y, numbers, kernel, sample_weight, init and init.coef, tol, max_steps)
+    if axes := sharding.row_axes(X):
+        sharded.require_supported(options, kernel, X)
     if traced:
-        solution, rows = solve_differentiably(options, posed, task, inputs.all_hold(posed.rules + rules)), posed.X
+        return _fit_traced_shards(form, options, X, given, axes) if axes else _fit_traced(form, options, X, given)
+
+    posed, task = _pose(form, options, X, jax.tree.map(sharding.to_host, given) if axes else given, traced)
+    inputs.require(posed.rules)
+    if axes:
+        solution = sharded.solve_from_host(options, posed.kernel, X, task)
     else:
-        inputs.require(posed.rules + rules)
         solution = solve_one(options, posed.kernel, posed.X, task, device_of(X), Watch())
-        report(solution, task.tol, task.dual.unbounded)
-        rows = posed.X if isinstance(kernel, Precomputed) or is_sparse(X) else posed.X.copy()
+    report(solution, task.tol, task.dual.unbounded)
+    rows = posed.X if axes or isinstance(kernel, Precomputed) or is_sparse(X) else posed.X.copy()
     return Model.of(formulations.decode(form, solution), posed.kernel, rows, posed.classes)
 
 
-def _task(
-    posed: Posed, init: Model | None, tol: Any, max_steps: Any, traced: bool, backend: str
-) -> tuple[Task, list[inputs.Rule]]:
+def _fit_traced(form: str, options: Options, X: Any, given: _Given, axes: sharding.Axes = ()) -> Model:
+    posed, task = _pose(form, options, X, given, traced=True)
+    to_solve = posed._replace(X=sharding.Shards(posed.X, axes)) if axes else posed
+    solution = solve_differentiably(options, to_solve, task, inputs.all_hold(posed.rules))
+    return Model.of(formulations.decode(form, solution), posed.kernel, posed.X, posed.classes)
+
+
+def _fit_traced_shards(form: str, options: Options, X: jax.Array, given: _Given, axes: sharding.Axes) -> Model:
+    """The traced fit, with XLA left to place its vectors. The model's X and `coef` are sharded by rows."""
+    sharding.require_argument("X", X)
+    leaves, structure = jax.tree.flatten(given)
+
+    def fit(X: jax.Array, tracers: dict[int, jax.Array]) -> tuple[jax.Array, jax.Array, Model]:
+        X, tracers = sharding.only_plainly((X, tracers))
+        given = jax.tree.unflatten(structure, [tracers.get(k, leaf) for k, leaf in enumerate(leaves)])
+        model = _fit_traced(form, options, X, given, axes)
+        return model.X, model.coef, replace(model, X=None, coef=None)
+
+    with jax.sharding.use_abstract_mesh(jax.typeof(X).sharding.mesh):
+        automatic = jax.sharding.auto_axes(fit, out_sharding=(jax.P(axes), jax.P(axes), jax.P()))
+        X, coef, model = automatic(X, {k: leaf for k, leaf in enumerate(leaves) if has_tracer(leaf)})
+    return replace(model, X=X, coef=coef)
+
+
+def _pose(form: str, options: Options, X: Any, given: _Given, traced: bool) -> tuple[Posed, Task]:
+    posed = pose(form, X, given.y, given.numbers, given.kernel, given.sample_weight, traced)
     n, dual = posed.X.shape[0], posed.dual
-    tol, max_steps, rules = inputs.stopping(tol, max_steps, n, traced, backend)
+    tol, max_steps, rules = inputs.stopping(given.tol, given.max_steps, n, traced, options.backend)
     earlier = 0.0
-    if init is not None:
-        if not isinstance(init, Model):
-            raise ValueError(f"init must be a fitted model, but it is a {type(init).__name__}")
-        coef = inputs.one_a_row("init.coef", inputs.as_floats("init.coef", init.coef, traced), n)
+    if given.coef is not None:
+        coef = inputs.one_a_row("init.coef", inputs.as_floats("init.coef", given.coef, traced), n)
         rules.append(inputs.finite("init.coef", coef))
-        earlier = formulations.encode(posed.form, dual, namespace(coef).nan_to_num(coef))
-    return Task(dual, formulations.feasible_start(dual, earlier), formulations.tolerance(dual, tol), max_steps), rules
+        earlier = formulations.encode(form, dual, namespace(coef).nan_to_num(coef))
+    task = Task(dual, formulations.feasible_start(dual, earlier), formulations.tolerance(dual, tol), max_steps)
+    return posed._replace(rules=posed.rules + rules), task

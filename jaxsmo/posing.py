@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsmo import formulations, inputs
@@ -22,9 +23,9 @@ class Posed(NamedTuple):
 
 def pose(form: str, X: Any, y: Any, numbers: dict[str, Any], kernel: KernelLike, weight: Any, traced: bool) -> Posed:
     """`numbers` are the formulation's own: C, nu or epsilon. A concrete call raises for a rule that is broken."""
-    X, kernel = inputs.as_matrix(X, traced), as_kernel(kernel)
+    X, kernel = inputs.as_matrix(X, traced, keep_shards=True), as_kernel(kernel)
     numbers = {name: inputs.as_scalar(name, value, traced) for name, value in numbers.items()}
-    n, xp, least = X.shape[0], namespace(X), 2 if form.endswith("svc") else 1
+    n, xp, least = X.shape[0], jnp if traced else np, 2 if form.endswith("svc") else 1
     if n < least:
         raise ValueError(f"X must have at least {least} rows, but it has {n}")
     if isinstance(kernel, Precomputed) and X.shape != (n, n):

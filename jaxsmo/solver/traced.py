@@ -12,7 +12,8 @@ from jaxsmo.arrays import full_precision, in_any_member
 from jaxsmo.dual import Solution, Task
 from jaxsmo.kernels import Kernel
 from jaxsmo.rows import Points, StoredRows
-from jaxsmo.solver import batching, outer
+from jaxsmo.sharding import Shards
+from jaxsmo.solver import batching, outer, sharded
 from jaxsmo.solver.check import conclude
 from jaxsmo.solver.plan import Options, Plan
 from jaxsmo.solver.state import Problem, Progress
@@ -20,7 +21,9 @@ from jaxsmo.solver.state import Problem, Progress
 DRIVER = outer.Driver(lax.while_loop, lambda piece, *arguments: piece(*arguments))
 
 
-def solve_traced(options: Options, kernel: Kernel, X: jax.Array, task: Task) -> Solution:
+def solve_traced(options: Options, kernel: Kernel, X: jax.Array | Shards, task: Task) -> Solution:
+    if isinstance(X, Shards):
+        return _by_platform(partial(_solve_sharded, options, kernel, X, task))
     shared, tasks = (kernel, X), jax.tree.map(lambda x: x[None, None], task)
 
     def on(on_cpu: bool) -> Solution:
@@ -29,8 +32,18 @@ def solve_traced(options: Options, kernel: Kernel, X: jax.Array, task: Task) -> 
             return batching.in_turn(lambda: solve(shared, False, tasks))
         return batching.with_batching_rule(solve, False)(shared, tasks)
 
-    solutions = lax.platform_dependent(cpu=partial(on, True), default=partial(on, False))
-    return jax.tree.map(lambda x: x[0, 0], solutions)
+    return jax.tree.map(lambda x: x[0, 0], _by_platform(on))
+
+
+def _by_platform(solve: Callable[[bool], Solution]) -> Solution:
+    """solve(on_cpu), for wherever the program is compiled."""
+    return lax.platform_dependent(cpu=partial(solve, True), default=partial(solve, False))
+
+
+def _solve_sharded(options: Options, kernel: Kernel, X: Shards, task: Task, on_cpu: bool) -> Solution:
+    plan = Plan.of(options, kernel, X.shape, on_cpu)
+    with full_precision():
+        return _as_returned(plan, sharded.solve(DRIVER, plan, kernel, X, task))
 
 
 def _solve_groups(plan: Plan, shared: tuple[Kernel, jax.Array], grouped: Any, tasks: Task) -> Solution:
@@ -73,5 +86,8 @@ def _solve_members(plan: Plan, kernel: Kernel, X: jax.Array, tasks: Task, store:
     for dtype in plan.dtypes:
         unsettled = in_any_member(progress.unsettled.any())
         progress = lax.cond(unsettled, partial(refine_all, plan._replace(dtype=dtype)), lambda same: same, progress)
-    solutions = each(partial(conclude, plan), progress, at_once=len(tasks.a))
+    return _as_returned(plan, each(partial(conclude, plan), progress, at_once=len(tasks.a)))
+
+
+def _as_returned(plan: Plan, solutions: Solution) -> Solution:
     return jax.tree.map(lambda x: x.astype(plan.result_dtype) if x.dtype == jnp.float64 else x, solutions)

@@ -1,0 +1,84 @@
+"""Driving a fit whose X is sharded by rows, from the host or traced.
+
+The outer loop, the check and the conclusion are the usual ones, on vectors that are sharded as X is. They reach X
+only through `Shards` and `ShardedRows`.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jaxsmo.arrays import full_precision
+from jaxsmo.dual import Dual, Solution, Task
+from jaxsmo.kernels import Kernel, Precomputed
+from jaxsmo.rows import ComputedRows, Points, Subset
+from jaxsmo.sharding import Shards, mesh_of, on_each_device, relabelled, row_axes, to_host
+from jaxsmo.solver import host, outer, sharded_round
+from jaxsmo.solver.check import conclude
+from jaxsmo.solver.plan import Options, Plan
+from jaxsmo.solver.state import Problem, Progress, State
+
+# A working set is split among ends and groups, and among the one-block kernel's threads.
+WORKING_SET_GRAIN = 128
+
+
+def require_supported(options: Options, kernel: Kernel, X: jax.Array) -> None:
+    unsupported = {
+        'backend="numpy"': options.backend == "numpy",
+        "trace": options.trace,
+        "a precomputed kernel": isinstance(kernel, Precomputed),
+        "a kernel function that closes over a tracer (jax.tree_util.Partial can pass one)": kernel.closes_over_tracer(
+            X
+        ),
+    }
+    for what, asked in unsupported.items():
+        if asked:
+            raise ValueError(f"{what} needs X on one device, but X is sharded by rows")
+
+
+def solve_from_host(options: Options, kernel: Kernel, X: jax.Array, task: Task) -> Solution:
+    """Solve with NumPy arrays, but for X, in and out. Every process that holds a shard makes the same call."""
+    mesh, axes = mesh_of(X, AxisType.Auto), row_axes(X)
+    device = mesh.devices.flat[0]
+    if options.inner_loop == "pallas" and device.platform != "gpu":
+        raise ValueError(f'inner_loop="pallas" needs an NVIDIA GPU, but this fit is on {device}')
+
+    def spread(x: Any) -> jax.Array:
+        return jax.make_array_from_callback(x.shape, NamedSharding(mesh, P(None, axes)), x.__getitem__)
+
+    driver = outer.Driver(host.repeat, lambda piece, *arguments: host.compiled(piece)(*arguments))
+    plan, shards = Plan.of(options, kernel, X.shape, device.platform == "cpu"), Shards(relabelled(X, mesh), axes)
+    with jax.set_mesh(mesh), full_precision():
+        y, lo, hi, a = map(spread, (*task.dual[:3], task.a))
+        solution = solve(driver, plan, kernel, shards, task._replace(dual=Dual(y, lo, hi, task.dual.total), a=a))
+        return jax.tree.map(to_host, solution)
+
+
+def solve(driver: outer.Driver, plan: Plan, kernel: Kernel, X: Shards, task: Task) -> Solution:
+    """The caller provides `full_precision`, and X's mesh."""
+    plan = plan._replace(working_set=-(-plan.working_set // WORKING_SET_GRAIN) * WORKING_SET_GRAIN)
+    problem, progress = driver.call(_pose, plan, kernel, X, task)
+    problem = problem._replace(points=problem.points._replace(X=X))  # which a compiled function would have copied
+    exact = sharded_round.ShardedRows(ComputedRows("float64", plan.tile), plan.working_set)
+    for dtype in plan.dtypes:
+        rows = sharded_round.ShardedRows(ComputedRows(dtype, plan.tile), plan.working_set)
+        progress = outer.refine(driver, plan._replace(dtype=dtype), problem, rows, progress, _epoch, exact)
+    return driver.call(conclude, plan, problem, progress)
+
+
+def _pose(plan: Plan, kernel: Kernel, X: Shards, task: Task) -> tuple[Problem, Progress]:
+    kernel, live = kernel.astype(jnp.float64), task.dual.live
+    rows = Subset.where(live)
+    centre = kernel.centre(X[rows.sample()].astype(jnp.float64))
+    measure = on_each_device(lambda kernel, own, centre: kernel.squares(own - centre), (P(), P(X.axes), P()), P(X.axes))
+    squares = jnp.where(live, measure(kernel, X.array, centre), 0)
+    problem, progress = outer.pose(plan, Points(kernel, X, rows, centre, squares, kernel.magnitude(squares)), task)
+    points = problem.points._replace(X=None, live=sharded_round.own_subsets(live, X.axes))
+    return problem._replace(points=points), progress
+
+
+def _epoch(plan: Plan, rows: Any, state: State, problem: Problem) -> tuple[Any, State]:
+    return outer.epoch(plan, rows, state, problem, sharded_round.play)

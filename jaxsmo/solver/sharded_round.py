@@ -1,0 +1,172 @@
+"""A round on a sharded X. Each device has the a and g of its own rows, and only the working set travels.
+
+The working set is a list of variables, numbered device by device. Every device fetches it, solves it as a small
+problem of its own, and updates its own g.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self, cast
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import PartitionSpec as P
+
+from jaxsmo.dual import Dual
+from jaxsmo.rows import Change, ComputedRows, Points, Rows, StoredRows, Subset
+from jaxsmo.sharding import Axes, Shards, fetch, on_each_device, own_places
+from jaxsmo.solver import rounds, working_set
+from jaxsmo.solver.plan import Plan
+from jaxsmo.solver.state import Problem, State, extremes, middle
+
+
+@dataclass(frozen=True)
+class _Joined:
+    """A device's own rows and then some visiting ones, without the copy that joining them would make."""
+
+    own: jax.Array
+    visitors: jax.Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.own) + len(self.visitors), self.own.shape[1]
+
+    def __getitem__(self, index: jax.Array) -> jax.Array:
+        place = index - len(self.own)
+        return jnp.where(place[:, None] < 0, self.own.at[index].get(mode="clip"), self.visitors[jnp.maximum(place, 0)])
+
+
+class _Own(NamedTuple):
+    """A device's share of the `Points`."""
+
+    kernel: Any
+    centre: jax.Array
+    X: jax.Array
+    squares: jax.Array
+    live: Subset  # see `own_subsets`
+
+    @staticmethod
+    def of(points: Points) -> tuple["_Own", Any, Axes]:
+        """The whole, the way to split it, and the axes to split it over."""
+        X = cast(Shards, points.X)
+        specs: Any = P(), P(), P(X.axes), P(X.axes), P(X.axes)
+        return _Own(points.kernel, points.centre, X.array, points.squares, points.live), _Own(*specs), X.axes
+
+    def with_visitors(self, X: jax.Array, squares: jax.Array) -> tuple[Points, jax.Array]:
+        """The points, and the visitors' places among them."""
+        squares, unused = jnp.concatenate([self.squares, squares]), cast(Any, None)
+        points = Points(self.kernel, _Joined(self.X, X), unused, self.centre, squares, unused)
+        return points, len(self.X) + lax.iota(jnp.int32, len(X))
+
+    def product(self, rows: ComputedRows, X: jax.Array, squares: jax.Array, change: jax.Array) -> jax.Array:
+        """K[own rows, visitors]·change. A removed row gets 0."""
+        points, places = self.with_visitors(X, squares)
+        targets = self.live._replace(size=self.live.size[0])
+        return rows.product(points, targets, Change.at(places, change, points.n))[: len(self.X)]
+
+
+def own_subsets(mask: jax.Array, axes: Axes) -> Subset:
+    """Each device's subset of its own rows, one after another."""
+    return on_each_device(lambda own: jax.tree.map(jnp.atleast_1d, Subset.where(own)), P(axes), P(axes))(mask)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class ShardedRows:
+    """`Rows` for the work between rounds. The rows that changed visit every device, `at_once` at a time."""
+
+    computed: ComputedRows
+    at_once: int
+    has_room: ClassVar[bool] = False
+    shrinks: ClassVar[bool] = False
+
+    def block(self, points: Points, index: jax.Array) -> jax.Array:
+        return self.computed.block(points, index)
+
+    def product(self, points: Points, targets: Subset, change: Change) -> jax.Array:
+        whole, specs, axes = _Own.of(points._replace(live=targets))
+
+        def own_product(own: _Own, dense: jax.Array) -> jax.Array:
+            def add(total: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
+                visitors = lax.all_gather((own.X[rows], own.squares[rows], values), axes, tiled=True)
+                return total + own.product(self.computed, *visitors)
+
+            # Every device takes as many turns as the one with the most to send.
+            sent = Change.of(dense)
+            sent = sent._replace(rows=Subset(sent.rows.members, lax.pmax(sent.rows.size, axes)))
+            return sent.fold(-(-self.at_once // lax.axis_size(axes)), add, jnp.zeros(len(dense)))
+
+        return on_each_device(own_product, (specs, P(axes)), P(axes))(whole, change.dense)
+
+    def remember(self, points: Points, change: Change, urgency: jax.Array) -> Self:
+        return self
+
+
+def play(plan: Plan, problem: Problem, rows: Rows, active: Subset, state: State) -> tuple[Rows, State]:
+    """As `rounds.play`, with every live row active."""
+    whole, specs, axes = _Own.of(problem.points)
+    vector, variables, none = cast(Any, (P(axes), P(None, axes), None))
+    same: Any = P()
+    problem_specs = Problem(none, Dual(variables, variables, variables, same), same, same, vector, same)
+    moving = state._replace(active=none, watched=none, epoch_a=none, base_a=none, base_g=none)
+    state_specs = jax.tree.map(lambda _: same, moving)._replace(a=variables, g=variables)
+    run = on_each_device(partial(_play_own, plan, axes), (specs, problem_specs, state_specs), state_specs)
+    moved = run(whole, problem._replace(points=none), moving)
+    return rows, state._replace(**{name: new for name, new in moved._asdict().items() if new is not None})
+
+
+def _play_own(plan: Plan, axes: Axes, own: _Own, problem: Problem, state: State) -> State:
+    dual, (sides, n), rows = problem.dual, state.a.shape, ComputedRows(plan.dtype, plan.tile)
+    working = _choose(plan.working_set, axes, dual, state)
+    real = working < state.a.size * lax.axis_size(axes)
+    index = jnp.where(real, working, working.min())  # an empty place gets the kernel row of a real one
+    variables = [x.ravel() for x in (state.a, state.g, dual.lo, dual.hi)]
+    a, g, lo, hi = fetch(variables, working, axes)
+    X, squares, sizes = fetch((own.X, own.squares, problem.rounded_sizes), index // (sides * n) * n + index % n, axes)
+
+    # The small problem has a side for each group, and a variable's box is closed on the side that is not its own.
+    on_side = index // n % dual.groups == lax.iota(jnp.int32, dual.groups)[:, None]
+    start, *box = (jnp.where(on_side, x, 0) for x in (a, g, lo, hi))
+    tol = jnp.maximum(problem.tol, rounds.REDUCTION * state.gap)
+    small = problem._replace(dual=Dual(*box, dual.total), tol=tol, rounded_sizes=sizes)  # type: ignore[call-arg]
+    before = State.at(small, start, box[0], state.steps, plan.working_set)
+    before = before._replace(top=state.top, bottom=state.bottom, noise=state.noise)
+    block = StoredRows(rows.block(*own.with_visitors(X, squares)), dense=True)
+    _, after = rounds.play(plan, small, block, Subset.where(real), before)
+
+    # Devices may round differently, and must not part ways. So all take the first one's result.
+    result = after.a.sum(axis=0), after.steps, after.noise
+    solved, steps, noise = lax.psum([jnp.where(lax.axis_index(axes) == 0, x, 0) for x in result], axes)
+    new_a = variables[0].at[own_places(working, sides * n, axes)].set(solved, mode="drop").reshape(sides, n)
+    new_g = state.g - own.product(rows, X, squares, solved - a)
+    tops, bottoms = lax.all_gather(jnp.stack(extremes(dual, new_a, new_g, dual.live)), axes, axis=1)
+    return state._replace(
+        a=new_a,
+        g=new_g,
+        top=tops.max(axis=0),
+        bottom=bottoms.min(axis=0),
+        steps=steps,
+        kept=working_set.keep(working, solved - a, (lo < solved) & (solved < hi)),
+        noise=jnp.where((solved == a).all(), jnp.inf, noise),
+    )
+
+
+def _choose(size: int, axes: Axes, dual: Dual, state: State) -> jax.Array:
+    """Each device names its worst violators, and the worst of those join the kept variables."""
+    count, fresh, devices = state.a.size, size - len(state.kept), lax.axis_size(axes)
+    score = ((state.g - middle(state.top, state.bottom)) / state.gap).astype(jnp.float32).ravel()
+    in_group = jnp.eye(dual.groups, dtype=bool).repeat(count // dual.groups, axis=1)
+    contest = score, in_group & (state.a < dual.hi).ravel(), in_group & (state.a > dual.lo).ravel()
+    # The last place stands for nobody, and a small shard needs enough places to choose from.
+    contest = jax.tree.map(lambda x: jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, max(fresh - count, 1))]), contest)
+    named = jnp.minimum(working_set.choose(size, own_places(state.kept, count, axes), *contest)[:fresh], count)
+
+    def pooled(x: jax.Array) -> jax.Array:
+        """In order of rank and then of device, so that the devices' very worst do not share a bucket."""
+        return lax.all_gather(x, axes, axis=x.ndim).reshape(*x.shape[:-1], -1)
+
+    numbers = pooled(named + lax.axis_index(axes) * count)
+    nobody = jnp.full_like(state.kept, len(numbers))
+    chosen = working_set.choose(size, nobody, *(pooled(x[..., named]) for x in contest))[:fresh]
+    return jnp.concatenate([numbers.at[chosen].get(mode="fill", fill_value=count * devices), state.kept])
