@@ -81,4 +81,5 @@ def _pose(plan: Plan, kernel: Kernel, X: Shards, task: Task) -> tuple[Problem, P
 
 
 def _epoch(plan: Plan, rows: Any, state: State, problem: Problem) -> tuple[Any, State]:
-    return outer.epoch(plan, rows, state, problem, sharded_round.play)
+    nobody = jnp.full_like(state.kept, state.a.size)  # a run begins with the mark for no row, which names a variable
+    return outer.epoch(plan, rows, state._replace(kept=nobody), problem, sharded_round.play)
