@@ -9,39 +9,48 @@ import pytest
 
 from jaxsmo import RBF, fit_svc
 from jaxsmo.solver import inner, one_block, pair, plan
-from tests.oracle import assert_optimal, noisy, rbf, true_gap
+from tests.oracle import assert_optimal, noisy, rbf
 
 both_selections = pytest.mark.parametrize("selection", pair.SELECTIONS)
+with_and_without_groups = pytest.mark.parametrize("groups", [1, 2])
 
 
-def solve_block(solve, n, selection, max_steps):
+def solve_block(solve, n, selection, max_steps, groups=1):
+    """The variables, the steps, and the largest true gap of a group. Row k is in group k % groups."""
     X, y = noisy(n)
-    problem = inner.Subproblem(*(jnp.asarray(vector) for vector in (y, np.minimum(y, 0), np.maximum(y, 0))))
+    group = np.arange(n) % groups
+    vectors = y, np.minimum(y, 0), np.maximum(y, 0), *([group.astype(float)] if groups > 1 else [])
+    problem = inner.Subproblem(*map(jnp.asarray, vectors))
     K, tol = jnp.asarray(rbf(X, X, 0.5)), jnp.asarray(1e-2, float)
     a, steps = jax.jit(partial(solve, select=pair.SELECTIONS[selection]))(K, problem, tol, jnp.int32(max_steps))
-    return np.asarray(a), steps, true_gap(rbf(X, X, 0.5), y, 1, a)
+    a = np.asarray(a)
+    g = y - rbf(X, X, 0.5) @ a
+    rising, falling = a < np.maximum(y, 0), a > np.minimum(y, 0)
+    return a, steps, max(g[rising & (group == k)].max() - g[falling & (group == k)].min() for k in range(groups))
 
 
 @both_selections
+@with_and_without_groups
 @pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="the interpreter cannot run it before JAX 0.11")
-def test_interpreted_kernel_takes_the_same_steps(selection, monkeypatch):
+def test_interpreted_kernel_takes_the_same_steps(selection, groups, monkeypatch):
     from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
 
     monkeypatch.setattr(one_block.plgpu, "kernel", partial(one_block.plgpu.kernel, interpret=InterpretGPUParams()))
     with jax.default_device(jax.devices("cpu")[0]):
-        a, steps, _ = solve_block(one_block.solve, 128, selection, 20)
-        np.testing.assert_allclose(a, solve_block(inner.solve_on_cpu, 128, selection, 20)[0], atol=1e-5)
-    assert steps == 20
+        a, steps, _ = solve_block(one_block.solve, 128, selection, 20, groups)
+        np.testing.assert_allclose(a, solve_block(inner.solve_on_cpu, 128, selection, 20, groups)[0], atol=1e-5)
+    assert steps == 20 and abs(a.reshape(-1, groups).sum(axis=0)).max() < 1e-5
 
 
 @pytest.mark.gpu
 @both_selections
+@with_and_without_groups
 @pytest.mark.parametrize("n", [128, 384, 1024])
 @pytest.mark.parametrize("wide", [False, True], ids=["float32", "float64"])
-def test_compiled_kernel_solves_a_block(selection, n, wide):
+def test_compiled_kernel_solves_a_block(selection, groups, n, wide):
     with jax.enable_x64(wide):
-        a, _, gap = solve_block(one_block.solve, n, selection, 10**5)
-    assert gap < 1.01e-2 and abs(a.sum()) < 1e-4
+        a, _, gap = solve_block(one_block.solve, n, selection, 10**5, groups)
+    assert gap < 1.01e-2 and abs(a.reshape(-1, groups).sum(axis=0)).max() < 1e-4
 
 
 @pytest.mark.gpu

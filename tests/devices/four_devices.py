@@ -1,0 +1,137 @@
+"""Tests that need four devices. JAX fixes their number as it starts, so `test_several` runs these in a new process."""
+
+import re
+from functools import cache, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+
+from jaxsmo import RBF, ConvergenceWarning, Linear, Precomputed, Status, fit_svc
+from jaxsmo.solver import stack
+from tests.devices.cases import FITS, GAMMA, assert_solves, data, fit, sweep_scores
+from tests.oracle import assert_optimal, rbf
+
+N = 2000
+X, y, weight = data(N)
+labels = np.sign(y)
+
+
+def shard(array, axis_type=AxisType.Explicit, spec=("rows",)):
+    mesh = jax.make_mesh((4,), ("rows",), axis_types=(axis_type,))
+    return jax.device_put(np.float32(array), NamedSharding(mesh, jax.P(*spec)))
+
+
+def rows_held(array):
+    return [len(part.data) for part in array.addressable_shards]
+
+
+@pytest.mark.parametrize("form", FITS)
+def test_a_concrete_fit_equals_the_one_on_one_device(form):
+    model = fit(form, shard(X), shard(y), weight)
+    assert_solves(form, model, N)
+    assert rows_held(model.X) == [N // 4] * 4
+    again = fit(form, shard(X, AxisType.Auto), y, shard(weight), init=model)
+    assert again.converged and again.steps < model.steps / 10
+
+
+def test_a_concrete_model_predicts_in_float64():
+    model = fit_svc(shard(X), labels)
+    assert model.kernel.gamma == pytest.approx(1 / (5 * X.var()), rel=1e-12)
+    expected = rbf(X, X, model.kernel.gamma) @ model.coef + model.b
+    np.testing.assert_allclose(model.decision_function(X[:7]), expected[:7], atol=1e-10)
+    np.testing.assert_allclose(model.decision_function(shard(X)), expected, atol=1e-10)
+    np.testing.assert_array_equal(model.predict(shard(X)), np.sign(expected))
+
+
+def test_a_linear_fit_of_a_few_rows_far_from_the_origin():
+    rows = np.float32(X[:40] + 1e4).astype(float)
+    model, centred = fit_svc(shard(rows), labels[:40], kernel=Linear()), rows - rows.mean(axis=0)
+    np.testing.assert_allclose(model.w, model.coef @ centred, atol=1e-9)
+    expected = fit_svc(rows, labels[:40], kernel=Linear(), backend="numpy", tol=1e-5)
+    np.testing.assert_allclose(model.decision_function(rows), expected.decision_function(rows), atol=1e-2)
+
+
+def test_float64_finishes_what_float32_cannot():
+    model = fit("svc", shard(X), y, weight, tol=1e-9)
+    assert_optimal(model, rbf(X, X, GAMMA), labels, 2 * weight, 1e-9)
+
+
+def test_a_concrete_call_raises_and_warns():
+    spoiled = X.copy()
+    spoiled[-1, 2] = np.nan
+    with pytest.raises(ValueError, match="X contains NaN"):
+        fit_svc(shard(spoiled), labels)
+    with pytest.raises(ValueError, match="labels in y"):
+        fit_svc(shard(X), shard(y))
+    with pytest.warns(ConvergenceWarning, match="out of steps after 5 steps"):
+        assert fit_svc(shard(X), labels, max_steps=5).status == Status.OUT_OF_STEPS
+
+
+@cache
+def traced():
+    def fit_and_predict(X, y, weight, gamma):
+        model = FITS["nu_svr"](X, y, kernel=RBF(gamma), sample_weight=weight, inner_loop="portable")
+        return model, model.predict(X)
+
+    return jax.jit(fit_and_predict).lower(shard(X), shard(y), shard(weight), GAMMA).compile()
+
+
+def test_a_traced_fit_equals_the_one_on_one_device():
+    model, predictions = traced()(shard(X), shard(y), shard(weight), GAMMA)
+    assert_solves("nu_svr", model, N)
+    assert rows_held(model.X) == rows_held(model.coef) == rows_held(predictions) == [N // 4] * 4
+    np.testing.assert_allclose(predictions, rbf(X, X, GAMMA) @ np.float64(model.coef) + model.b, atol=1e-4)
+    assert traced()(shard(X), shard(y), shard(weight), -1.0)[0].status == Status.INVALID_INPUT
+
+
+def test_no_device_holds_all_of_X():
+    """The compiled program is one device's, so every array that a device ever holds is in its text."""
+    scale = jax.jit(lambda X: fit_svc(X, labels).kernel.gamma).lower(shard(X)).compile()
+    for program in (traced(), scale):
+        lengths = {int(rows) for rows in re.findall(r"f(?:32|64)\[(\d+),5\]", program.as_text())}
+        assert N // 4 in lengths and max(lengths) <= 1024
+
+
+def test_only_the_working_set_travels_in_a_round():
+    exchanges = re.findall(r"= (.*) all-(?:gather|reduce)\(.*while/body/shard_map/(?!while)", traced().as_text())
+    shapes = {shape for exchange in exchanges for shape in re.findall(r"\[([\d,]*)\]", exchange)}
+    lengths = {int(length) for shape in shapes for length in shape.split(",") if length}
+    assert "1024,5" in shapes and lengths <= {1, 2, 4, 5, 512, 1024}
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (partial(fit_svc, y=labels, backend="numpy"), 'backend="numpy" needs X on one device'),
+        (partial(fit_svc, y=labels, trace=5), "trace needs X on one device"),
+        (partial(fit_svc, y=labels, kernel=Precomputed()), "precomputed kernel needs X on one device"),
+        (partial(fit_svc, y=labels, inner_loop="pallas"), "needs an NVIDIA GPU"),
+        (lambda _: fit_svc(shard(X[:, :4], spec=(None, "rows")), labels), "only by rows"),
+        (lambda X: jax.jit(lambda C: fit_svc(X, labels, C))(1.0), "must not close over it"),
+        (lambda X: jax.jit(fit_svc(X, labels).predict)(np.zeros((1, 5))), "must not close over it"),
+        (jax.jit(lambda X: fit_svc(X, labels, kernel=lambda A, B: X.max() * A @ B.T)), "closes over a tracer"),
+        (jax.jit(lambda X: jax.vmap(lambda C: fit_svc(X, labels, C).b)(jnp.ones(2))), "cannot run under vmap"),
+        (jax.jit(lambda X: jax.grad(lambda C: fit_svc(X, labels, C).b)(1.0)), "has no derivative"),
+    ],
+)
+def test_what_it_cannot_do_is_a_clear_error(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(shard(X))
+
+
+def test_a_sweep_spreads_over_the_devices_and_equals_the_one_on_one_device(monkeypatch):
+    used, advance = set(), stack._advance_one
+
+    def watched(*arguments):
+        result = advance(*arguments)
+        used.update(result.devices())
+        return result
+
+    monkeypatch.setattr(stack, "_advance_one", watched)
+    expected = sweep_scores("cpu:0")
+    assert used == {jax.devices()[0]}
+    np.testing.assert_array_equal(sweep_scores(None), expected)
+    assert used == set(jax.devices())

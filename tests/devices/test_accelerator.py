@@ -1,0 +1,66 @@
+"""An accelerator's code paths: forced on whatever device there is and, where marked, chosen on a card."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from sklearn import svm
+from sklearn.model_selection import GridSearchCV
+
+import jaxsmo
+from jaxsmo import engine
+from jaxsmo.solver import stack
+from tests.devices.cases import FITS, GAMMA, assert_solves, data, fit
+
+every_form = pytest.mark.parametrize("form", FITS)
+both_paths = pytest.mark.parametrize("inner_loop", ["portable", pytest.param("pallas", marks=pytest.mark.gpu)])
+
+
+def calls_to(monkeypatch, module, name):
+    calls, function = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *arguments: calls.append(arguments) or function(*arguments))
+    return calls
+
+
+@every_form
+@both_paths
+def test_a_small_concrete_fit(form, inner_loop, monkeypatch):
+    calls = calls_to(monkeypatch, stack, "_advance_all")
+    assert_solves(form, fit(form, *data(150), inner_loop=inner_loop), 150)
+    assert calls
+
+
+@every_form
+@both_paths
+def test_a_concrete_fit_too_large_for_its_matrix(form, inner_loop, monkeypatch):
+    calls = calls_to(monkeypatch, engine, "solve_from_host")
+    assert_solves(form, fit(form, *data(2000), inner_loop=inner_loop, memory=1), 2000)
+    assert calls
+
+
+@every_form
+@both_paths
+def test_a_traced_fit(form, inner_loop):
+    assert_solves(form, jax.jit(partial(fit, form, inner_loop=inner_loop))(*data(150)), 150)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [300, 14_000])
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])
+def test_an_estimator_on_the_card(name, n):
+    X, y, _ = data(n)
+    y = np.digitize(y, [-0.8, 0]) if name.endswith("SVC") else y
+    settings = {"gamma": GAMMA, "tol": 1e-4} | ({"nu": 0.3} if name == "NuSVC" else {})
+    settings |= {"decision_function_shape": "ovo"} if name.endswith("SVC") else {}
+    ours, theirs = getattr(jaxsmo, name)(device="gpu", **settings), getattr(svm, name)(**settings)
+    method = "predict" if name.endswith("SVR") else "decision_function"
+    np.testing.assert_allclose(*(getattr(model.fit(X, y), method)(X[:300]) for model in (ours, theirs)), atol=1e-2)
+
+
+@pytest.mark.gpu
+def test_a_sweep_on_the_card():
+    X, y, _ = data(3000)
+    grid = {"C": [0.1, 1, 10], "gamma": [0.1, 1]}
+    searches = jaxsmo.SweepCV(jaxsmo.SVC(device="gpu"), grid, cv=3), GridSearchCV(svm.SVC(), grid, cv=3)
+    np.testing.assert_allclose(*(s.fit(X, y > 0).cv_results_["mean_test_score"] for s in searches), atol=0.002)
