@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxsmo import formulations, inputs
 from jaxsmo.arrays import Array, namespace
@@ -30,7 +31,9 @@ def pose(form: str, X: Any, y: Any, numbers: dict[str, Any], kernel: KernelLike,
         raise ValueError(f"X must have at least {least} rows, but it has {n}")
     if isinstance(kernel, Precomputed) and X.shape != (n, n):
         raise ValueError(f"a precomputed kernel must be a square matrix, but X has shape {X.shape}")
-    weight = xp.ones(n) if weight is None else inputs.as_floats("sample_weight", weight, traced)
+    if weight is None:  # XLA would spend many seconds on folding a million constant weights into all that follows
+        weight = lax.optimization_barrier(jnp.ones(n)) if traced else np.ones(n)
+    weight = inputs.as_floats("sample_weight", weight, traced)
     live = inputs.one_a_row("sample_weight", weight, n) > 0
     rules = [
         inputs.finite("X", X),
