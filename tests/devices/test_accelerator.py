@@ -39,7 +39,7 @@ def test_a_concrete_fit_too_large_for_its_matrix(form, inner_loop, monkeypatch):
     assert calls
 
 
-@every_form
+@pytest.mark.parametrize("form", [form for form in FITS if form != "svc"])  # which `test_traced` has
 @both_paths
 def test_a_traced_fit(form, inner_loop):
     assert_solves(form, jax.jit(partial(fit, form, inner_loop=inner_loop))(*data(150)), 150)
