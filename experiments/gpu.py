@@ -121,8 +121,9 @@ def main() -> None:
     context.Process(target=run_scikit_learn, args=(results,), daemon=True).start()
 
     workers = max(1, min(12, (os.cpu_count() or 1) - 2))
+    command = [sys.executable, "-m", "pytest", "-n", str(workers), "--tb=short", "-k", "gpu or portable"]
     with open(options.folder / "tests.log", "w") as log:
-        tests = subprocess.run([sys.executable, "-m", "pytest", "-n", str(workers), "--tb=short"], stdout=log)
+        tests = subprocess.run(command, stdout=log)
     if jax.default_backend() != "gpu":
         sys.exit("JAX sees no GPU; install the cuda extra")
 

@@ -2,6 +2,7 @@
 
 import re
 from functools import cache, partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +45,12 @@ def test_a_concrete_model_predicts_in_float64():
     np.testing.assert_allclose(model.decision_function(X[:7]), expected[:7], atol=1e-10)
     np.testing.assert_allclose(model.decision_function(shard(X)), expected, atol=1e-10)
     np.testing.assert_array_equal(model.predict(shard(X)), np.sign(expected))
+
+
+def test_the_example_in_the_docs():
+    (example,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/devices.md").read_text(), re.S)
+    exec(example, names := {})
+    assert names["model"].X is names["X"] and names["model"].converged and names["labels"].dtype == bool
 
 
 def test_a_linear_fit_of_a_few_rows_far_from_the_origin():
