@@ -12,7 +12,7 @@ from jax import lax
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxsmo.arrays import Array, full_precision, has_tracer, is_traced
+from jaxsmo.arrays import Array, full_precision, has_tracer
 
 Axes = tuple[str, ...]  # of a mesh
 
@@ -115,7 +115,7 @@ def _replicating(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def summary(function: Callable[[Array, Array], Array], X: Array, mask: Array) -> Array:
     """function(X, mask), which only reduces X, computed where the rows are."""
-    if is_traced(X) or not row_axes(X):
+    if has_tracer(X) or not row_axes(X):
         return function(X, mask)
     return evaluate(_of_floats(function), X, AxisType.Auto, X, mask)
 
