@@ -16,19 +16,28 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.svm import SVC
 
-from experiments.cases import Case, clusters
-from experiments.measure import PREDICTED_ROWS, dual_objective, fitter, timed
+from experiments.cases import clusters
+from experiments.measure import PREDICTED_ROWS, timed
 from jaxsmo import RBF, fit_svc
 from jaxsmo.solver import inner, one_block, pair
 
 INNER_LOOPS = {"pallas": one_block.solve, "portable": inner.solve_portably}
 Figures = Iterator[tuple[str, Any]]
+
+
+class Case(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    C: float
+    gamma: float
 
 
 def cold_and_warm(function: Callable[[], Any], repeats: int = 3) -> tuple[dict[str, float], Any]:
@@ -53,12 +62,22 @@ def inner_steps() -> Figures:
 
 
 def summary(case: Case, model: Any) -> dict[str, Any]:
-    return {"objective": dual_objective(case, model), "labels": model.predict(case.X[:PREDICTED_ROWS])}
+    """The labels, and the dual objective from the coefficients alone, in the same way for both solvers."""
+    if isinstance(model, SVC):
+        rows, coef = model.support_vectors_, model.dual_coef_[0]
+    else:
+        rows, coef = case.X[model.coef != 0], model.coef[model.coef != 0]
+    strips = np.array_split(rows, len(rows) // 1000 + 1)
+    decisions = np.concatenate([rbf_kernel(strip, rows, case.gamma) @ coef for strip in strips])
+    return {
+        "objective": float(abs(coef).sum() - coef @ decisions / 2),
+        "labels": model.predict(case.X[:PREDICTED_ROWS]),
+    }
 
 
 def run_scikit_learn(results: Any) -> None:
     case = large_case()
-    fit = fitter("libsvm", 4000, case)
+    fit = partial(SVC(C=case.C, gamma=case.gamma, cache_size=4000).fit, case.X, case.y)
     results.put(time.time())
     seconds, model = timed(fit)
     results.put({"seconds": seconds} | summary(case, model))
