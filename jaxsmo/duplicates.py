@@ -41,7 +41,7 @@ class Duplicates(NamedTuple):
 
     def split(self, a: np.ndarray, dual: Dual) -> np.ndarray:
         """Share each group's variable out, filling one row at a time so that support vectors stay few."""
-        bound: np.ndarray = np.where(a[:, self.first] > 0, dual.hi, dual.lo)
+        bound: Array = np.where(a[:, self.first] > 0, dual.hi, dual.lo)
         full = (a == self.total(bound))[:, self.first]
         shares, left = np.where(full, bound, a), a.copy()
         partly = ~full & (a != 0)[:, self.first] & (np.bincount(self.first)[self.first] > 1)

@@ -130,14 +130,14 @@ def test_what_it_cannot_do_is_a_clear_error(call, message):
 
 
 def test_a_sweep_spreads_over_the_devices_and_equals_the_one_on_one_device(monkeypatch):
-    used, advance = set(), stack._advance_one
+    used, advance = set(), stack.advance_one
 
     def watched(*arguments):
         result = advance(*arguments)
         used.update(result.devices())
         return result
 
-    monkeypatch.setattr(stack, "_advance_one", watched)
+    monkeypatch.setattr(stack, "advance_one", watched)
     expected = sweep_scores("cpu:0")
     assert used == {jax.devices()[0]}
     np.testing.assert_array_equal(sweep_scores(None), expected)

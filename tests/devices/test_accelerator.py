@@ -26,7 +26,7 @@ def calls_to(monkeypatch, module, name):
 @every_form
 @both_paths
 def test_a_small_concrete_fit(form, inner_loop, monkeypatch):
-    calls = calls_to(monkeypatch, stack, "_advance_all")
+    calls = calls_to(monkeypatch, stack, "advance_all")
     assert_solves(form, fit(form, *data(150), inner_loop=inner_loop), 150)
     assert calls
 
@@ -34,7 +34,7 @@ def test_a_small_concrete_fit(form, inner_loop, monkeypatch):
 @every_form
 @both_paths
 def test_a_concrete_fit_too_large_for_its_matrix(form, inner_loop, monkeypatch):
-    calls = calls_to(monkeypatch, engine, "solve_from_host")
+    calls = calls_to(monkeypatch, engine.one, "solve_from_host")
     assert_solves(form, fit(form, *data(2000), inner_loop=inner_loop, memory=1), 2000)
     assert calls
 
