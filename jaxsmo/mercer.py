@@ -1,0 +1,82 @@
+"""Mercer's condition: is a kernel's matrix symmetric and positive semi-definite on these rows?"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsmo import inputs
+from jaxsmo.arrays import full_precision, has_tracer
+from jaxsmo.kernels import RBF, Custom, KernelLike, Precomputed, as_kernel
+from jaxsmo.sparse import is_sparse
+
+# Each kernel value is taken to be right to this many roundings of the numbers that it was computed from.
+ROUNDINGS = 8
+
+
+class MercerReport(NamedTuple):
+    """It is true if the condition holds."""
+
+    smallest_eigenvalue: float  # of the matrix's symmetric part
+    holds: bool
+    symmetric: bool
+    tolerance: float  # how far below 0 rounding alone could put an eigenvalue
+    rows: int  # how many were examined
+
+    def __bool__(self) -> bool:
+        return self.holds
+
+    def __str__(self) -> str:
+        verdict = "positive semi-definite" if self.holds else "indefinite" if self.symmetric else "not symmetric"
+        return f"{verdict} on {self.rows} rows: the smallest eigenvalue is {self.smallest_eigenvalue:.3g}"
+
+
+def mercer_check(kernel: KernelLike, X: Any, *, max_rows: int = 4000) -> MercerReport:
+    """Find the smallest eigenvalue of the kernel's matrix on X, in float64, and judge it against rounding.
+
+    A failure proves that the kernel is no inner product. A pass speaks for the rows that were examined only.
+
+    Args:
+        kernel: As for `fit_svc`.
+        X: (n, features), dense or sparse; or the (n, n) matrix for `Precomputed()`.
+        max_rows: Of more rows, this many are drawn at random, always the same ones. The time grows as its cube.
+    """
+    kernel = as_kernel(kernel)
+    if has_tracer(kernel, X):
+        raise ValueError("mercer_check needs concrete values, so it cannot run under jit, vmap or grad")
+    if not isinstance(max_rows, int | np.integer) or max_rows < 1:
+        raise ValueError(f"max_rows must be a whole number above 0, but it is {max_rows!r}")
+    given, X = X, inputs.as_matrix(X, traced=False)
+    n = X.shape[0]
+    if n == 0:
+        raise ValueError("X must have at least 1 row, but it has 0")
+    if isinstance(kernel, Precomputed) and X.shape != (n, n):
+        raise ValueError(f"a precomputed kernel must be a square matrix, but X has shape {X.shape}")
+    inputs.require([inputs.finite("X", X)])
+    kernel, rules = inputs.resolve_kernel(kernel, X, np.ones(n, bool), traced=False)
+    inputs.require(rules)
+
+    chosen = np.sort(np.random.default_rng(0).permutation(n)[:max_rows])
+    with full_precision(), np.errstate(all="ignore"):
+        if isinstance(kernel, Precomputed):
+            K, size = X[np.ix_(chosen, chosen)], 0.0
+        elif isinstance(kernel, Custom):
+            K, size = kernel(X[chosen], X[chosen]), 0.0
+        else:
+            rows = X[chosen]
+            if isinstance(kernel, RBF) and not is_sparse(rows):
+                rows = rows - kernel.centre(rows)
+            products = (rows @ rows.T).toarray() if is_sparse(rows) else rows @ rows.T
+            squares = products.diagonal()
+            K, size = kernel.of_products(products, squares[:, None], squares), kernel.magnitude(squares).max()
+    if not np.isfinite(K).all():
+        raise ValueError("the kernel's values are not finite in float64; scale X, or lower gamma or degree")
+
+    # A matrix that arrives in float32 has that type's rounding. Errors of either sign add up as √n in an eigenvalue.
+    narrow = isinstance(kernel, Precomputed) and np.asarray(given).dtype == np.float32
+    error = ROUNDINGS * float(np.finfo(np.float32 if narrow else float).eps) * max(size, abs(K).max())
+    eigenvalues = np.linalg.eigvalsh(K / 2 + K.T / 2)
+    tolerance = float(2 * error * len(K) ** 0.5 + len(K) * np.finfo(float).eps * abs(eigenvalues).max())
+    symmetric = bool(abs(K - K.T).max() <= tolerance)
+    return MercerReport(
+        float(eigenvalues[0]), symmetric and bool(eigenvalues[0] >= -tolerance), symmetric, tolerance, len(K)
+    )

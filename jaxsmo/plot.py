@@ -1,0 +1,205 @@
+"""Pictures of a fit, of a solver's progress and of a search. Each function draws on an Axes, and returns it.
+
+Whatever a colour tells apart, a marker, a dash or a number tells apart too.
+"""
+
+from collections.abc import Mapping
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from jaxsmo import inputs
+from jaxsmo.kernels import Precomputed
+from jaxsmo.model import Model
+from jaxsmo.sparse import is_sparse
+from jaxsmo.trace import Trace
+
+try:
+    from matplotlib import colors, pyplot
+    from matplotlib.axes import Axes
+except ImportError as error:
+    raise ImportError("plots need matplotlib, which is the plot extra: pip install matplotlib") from error
+
+# From Okabe and Ito's palette for colour-blind readers. The lengths share no factor, so pairs recur late.
+COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000"]
+MARKERS = "o^sDvPX*<>"
+DASHES = ["-", "--", "-.", ":"]
+GRID = 200  # points along each axis at which the model is evaluated
+BORDER = 0.1  # around the data, as a share of its extent
+MOST_NUMBERED_CELLS = 150
+QUANTITIES = {"gap": "gap", "objective": "dual objective", "support": "support vectors"}
+
+
+def boundary(model: Any, X: Any, y: Any = None, ax: Axes | None = None) -> Axes:
+    """Draw the rows of X by label, and the model's boundary, margins and support vectors.
+
+    Args:
+        model: A `Model`, a fitted classifier or `OneClassSVM`, or a pipeline or search that ends in one.
+            Margins are drawn for two classes only.
+        X: (n, 2). A data frame's columns name the axes.
+        y: (n,) labels, or None to draw all rows alike.
+    """
+    model = getattr(model, "best_estimator_", model)
+    rows = _dense(X)
+    if rows.shape[1] != 2 or not len(rows):
+        raise ValueError(f"a boundary can be drawn for rows of 2 features only, but X has shape {rows.shape}")
+    inputs.require([inputs.finite("X", rows)])
+    labels = np.full(len(rows), "rows") if y is None else inputs.one_a_row("y", np.asarray(y), len(rows))
+    classes, support = _classes(model), _support_vectors(model, X)
+
+    shown = np.concatenate([rows, support])
+    border = BORDER * np.where(np.ptp(shown, axis=0) > 0, np.ptp(shown, axis=0), 1)
+    mesh = np.meshgrid(*np.linspace(shown.min(axis=0) - border, shown.max(axis=0) + border, GRID).T)
+    points = np.stack(mesh, axis=-1).reshape(-1, 2)
+    points = type(X)(points, columns=X.columns) if hasattr(X, "columns") else points
+
+    ax = _axes(ax)
+    named = list(dict.fromkeys([*(classes if classes is not None and y is not None else ()), *np.unique(labels)]))
+    if classes is not None and len(classes) > 2:
+        predicted = np.reshape(model.predict(points), (GRID, GRID))
+        for label, colour in zip(classes, cycle(COLOURS)):
+            _region(ax, mesh, np.where(predicted == label, 1.0, -1.0), colour)
+        ax.plot([], [], "k-", label="boundary")
+    else:
+        decisions = np.reshape(model.decision_function(points), (GRID, GRID))
+        _region(ax, mesh, decisions, COLOURS[1])
+        ax.plot([], [], "k-", label="boundary")
+        if classes is not None:
+            _outline(ax, mesh, decisions, [-1, 1], linestyles="--", linewidths=0.8)
+            ax.plot([], [], "k--", linewidth=0.8, label="margins")
+    for label, colour, marker in zip(named, cycle(COLOURS), cycle(MARKERS)):
+        ax.scatter(*rows[labels == label].T, s=18, color=colour, marker=marker, label=_name(label), zorder=3)
+    if len(support):
+        ax.scatter(*support.T, s=90, facecolors="none", edgecolors="k", linewidths=0.7, label="support vectors")
+    names = getattr(X, "columns", ["feature 1", "feature 2"])
+    ax.set(xlabel=names[0], ylabel=names[1])
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    return ax
+
+
+def convergence(models_or_traces: Any, ax: Axes | None = None, *, quantity: str = "gap") -> Axes:
+    """Draw the "gap", the "objective" or the "support" against the step, for fits made with `trace=N`.
+
+    Args:
+        models_or_traces: A model or its trace, a list of them, or a dict whose keys make the legend.
+    """
+    inputs.choice("quantity", quantity, QUANTITIES)
+    named = models_or_traces
+    if not isinstance(named, Mapping):
+        several = isinstance(named, list | tuple) and not isinstance(named, Trace)
+        named = {f"fit {number}": fit for number, fit in enumerate(named if several else [named], 1)}
+    traces = {name: _trace_of(fit) for name, fit in named.items()}
+
+    ax = _axes(ax)
+    for (name, trace), colour, dash in zip(traces.items(), cycle(COLOURS), cycle(DASHES)):
+        steps, values = (np.asarray(column)[: int(trace.length)] for column in (trace.step, getattr(trace, quantity)))
+        ax.plot(steps, values, color=colour, linestyle=dash, linewidth=1.2, label=name)
+    if quantity == "gap" and any((np.asarray(trace.gap) > 0).any() for trace in traces.values()):
+        ax.set_yscale("log", nonpositive="mask")
+    ax.set(xlabel="steps", ylabel=QUANTITIES[quantity])
+    if len(traces) > 1 or isinstance(models_or_traces, Mapping):
+        ax.legend(fontsize="small")
+    return ax
+
+
+def heat_map(search: Any, ax: Axes | None = None, *, metric: str | None = None) -> Axes:
+    """Draw a fitted search's mean validation score for each cell, and frame the best.
+
+    The two parameters with the most values make the axes, and each cell shows its best score over any others.
+
+    Args:
+        metric: The name of one of several scorers; by default the one that `refit` names.
+    """
+    if not hasattr(search, "cv_results_"):
+        raise ValueError(f"a heat map needs a fitted SweepCV, but this {type(search).__name__} has no cv_results_")
+    results = search.cv_results_
+    metrics = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
+    metric = inputs.choice("metric", metric or (search.refit if search.refit in metrics else metrics[0]), metrics)
+    names = list(dict.fromkeys(name for cell in results["params"] for name in cell))
+    settings = {name: [_name(cell.get(name, "default")) for cell in results["params"]] for name in names}
+    axes = sorted(sorted(names, key=lambda name: -len(set(settings[name])))[:2], key=names.index)
+    down, across = ["", "", *axes][-2:]
+    places, ticks = [], []
+    for name in (down, across):
+        values = settings.get(name, [""] * len(results["params"]))
+        ticks.append(list(dict.fromkeys(values)))
+        places.append([ticks[-1].index(value) for value in values])
+    scores = np.full([len(values) for values in ticks], np.nan)
+    np.fmax.at(scores, tuple(places), results[f"mean_test_{metric}"])
+
+    ax = _axes(ax)
+    image = ax.imshow(scores, cmap="cividis", origin="lower", aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label=f"mean validation {metric}")
+    ax.set_yticks(range(len(ticks[0])), ticks[0])
+    ax.set_xticks(range(len(ticks[1])), ticks[1], rotation=45, ha="right", rotation_mode="anchor")
+    ax.set(xlabel=across, ylabel=down)
+    if scores.size <= MOST_NUMBERED_CELLS:
+        for (row, column), score in np.ndenumerate(scores):
+            ink = "w" if np.isfinite(score) and image.norm(score) < 0.5 else "k"
+            ax.text(column, row, f"{score:.3g}", color=ink, ha="center", va="center", fontsize="x-small")
+    best = np.argmin(results[f"rank_test_{metric}"])
+    corner = places[1][best] - 0.5, places[0][best] - 0.5
+    ax.add_patch(pyplot.Rectangle(corner, 1, 1, fill=False, edgecolor="k", linewidth=2.5, clip_on=False))
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _name(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float | np.floating) else str(value)
+
+
+def _dense(X: Any) -> np.ndarray:
+    return inputs.as_matrix(X.toarray() if is_sparse(X) else X, traced=False)
+
+
+def _classes(model: Any) -> np.ndarray | None:
+    """The classes of a model that has a boundary in the plane, or None if it has one class only."""
+    svm = model.steps[-1][1] if hasattr(model, "steps") and not isinstance(model, Model) else model
+    if not isinstance(svm, Model) and not hasattr(svm, "support_"):
+        raise ValueError(f"a boundary needs a fitted SVM, but this {type(svm).__name__} has no support vectors")
+    if isinstance(svm.kernel, Precomputed) or svm.kernel == "precomputed":
+        raise ValueError("a precomputed kernel has no values between the rows, so its boundary cannot be drawn")
+    if svm.classes is None if isinstance(svm, Model) else not hasattr(svm, "decision_function"):
+        raise ValueError("a regression has no boundary to draw")
+    if isinstance(svm, Model):
+        return np.asarray(svm.classes) if (svm.coef < 0).any() else None
+    return getattr(svm, "classes_", None)
+
+
+def _support_vectors(model: Any, X: Any) -> np.ndarray:
+    """In the space of X. A pipeline keeps them transformed, so there it is the rows of X that turn into one."""
+    if isinstance(model, Model):
+        if model.coef.ndim != 1:
+            raise ValueError("this is a batch of models: pick one with jax.tree.map(lambda x: x[k], models)")
+        return _dense(model.X)[np.asarray(model.coef) != 0]
+    front, svm = (model[:-1], model[-1]) if hasattr(model, "steps") else ((), model)
+    if callable(svm.kernel):  # then only their places are kept
+        return _dense(X)[svm.support_] if len(_dense(X)) == svm.shape_fit_[0] else np.empty((0, 2))
+    if not len(front):
+        return _dense(svm.support_vectors_)
+    support = {row.tobytes() for row in _dense(svm.support_vectors_).astype(np.float32)}
+    return _dense(X)[[row.tobytes() in support for row in _dense(front.transform(X)).astype(np.float32)]]
+
+
+def _region(ax: Axes, mesh: Any, values: np.ndarray, colour: str) -> None:
+    """Tint and outline where the values are above 0."""
+    ax.contourf(*mesh, values, [0, np.inf], colors=[colors.to_rgba(colour, 0.15)])
+    _outline(ax, mesh, values, [0], linestyles="-", linewidths=1.4)
+
+
+def _outline(ax: Axes, mesh: Any, values: np.ndarray, levels: list[int], **style: Any) -> None:
+    if reached := [level for level in levels if values.min() < level < values.max()]:
+        ax.contour(*mesh, values, reached, colors="k", **style)
+
+
+def _trace_of(fit: Any) -> Trace:
+    trace = fit.trace if isinstance(fit, Model) else fit
+    if not isinstance(trace, Trace):
+        raise ValueError(f"a convergence curve needs a fit made with trace=N, but this {type(fit).__name__} has none")
+    if np.ndim(trace.length):
+        raise ValueError("this is a batch of traces: pick one with jax.tree.map(lambda x: x[k], traces)")
+    return trace
