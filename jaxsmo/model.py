@@ -110,24 +110,38 @@ class Model:
 
 
 def _expand(kernel: Kernel, rows: Array, coef: Array, X: jax.Array) -> jax.Array:
-    """Σ coefᵢ k(rowsᵢ, x) over the support vectors, in tiles. Its loops have a fixed length, so it has a gradient."""
-    rows, coef, kernel = jnp.asarray(rows, X.dtype), jnp.asarray(coef, X.dtype), kernel.astype(X.dtype)
-    support, size = Subset.where(coef != 0), min(TILE[1], len(coef))
-    positions = jnp.arange(-(-len(coef) // size) * size).reshape(-1, size)
-    tiles = support.members[jnp.minimum(positions, support.size - 1)], positions < support.size
-    centre = kernel.centre(lax.stop_gradient(rows)[support.sample()])
-
-    def decide(queries: jax.Array) -> jax.Array:
-        def product(index: jax.Array, real: jax.Array) -> jax.Array:
-            return kernel(queries - centre, rows[index] - centre) @ jnp.where(real, coef[index], 0)
-
-        @jax.checkpoint
-        def add(total: jax.Array, tile: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-            return lax.cond(tile[1][0], lambda: total + product(*tile), lambda: total), None
-
-        return lax.scan(add, jnp.zeros(len(queries), X.dtype), tiles)[0]
-
+    rows, coef = jnp.asarray(rows, X.dtype), jnp.asarray(coef, X.dtype)
     parts = max(1, -(-len(X) // TILE[0]))
     padded = jnp.pad(X, ((0, -len(X) % parts), (0, 0)), mode="edge")
     with jax.default_matmul_precision("highest"):
+        decide = expansion_in_tiles(kernel.astype(X.dtype), rows, coef, coef != 0)
         return lax.map(decide, padded.reshape(parts, len(padded) // parts, X.shape[1])).reshape(-1)[: len(X)]
+
+
+def expansion_in_tiles(
+    kernel: Kernel, rows: jax.Array, coef: jax.Array, support: jax.Array
+) -> Callable[[jax.Array], jax.Array]:
+    """x ↦ Σ coefᵢ k(x, rowsᵢ) over the rows in the mask `support`. Its loop has a fixed length, so it has a gradient."""
+    members = Subset.where(support)
+    centre = kernel.centre(lax.stop_gradient(rows)[members.sample()])
+    index, real = tiles_of(members, TILE[1])
+    # Gathered here, because the gradient of a gather in the loop would fill an array of all rows at each turn.
+    tiles = rows[index] - centre, jnp.where(real, coef[index], 0), real[:, 0]
+
+    def expand(queries: jax.Array) -> jax.Array:
+        @jax.checkpoint
+        def add(total: jax.Array, tile: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+            rows, coef, used = tile
+            return lax.cond(used, lambda: total + kernel(queries - centre, rows) @ coef, lambda: total), None
+
+        return lax.scan(add, jnp.zeros(len(queries), queries.dtype), tiles)[0]
+
+    return expand
+
+
+def tiles_of(subset: Subset, size: int) -> tuple[jax.Array, jax.Array]:
+    """The members as (tiles, size), filled up with repeats, and which of those are real."""
+    n = len(subset.members)
+    size = min(size, n)
+    positions = lax.iota(jnp.int32, -(-n // size) * size).reshape(-1, size)
+    return subset.members[jnp.minimum(positions, subset.size - 1)], positions < subset.size
