@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 import jaxsmo
 from experiments.cases import clusters
+from experiments.studies.common import print_table
 
 VALIDATION_ROWS = 1_000
 # features, C, and γ × features: from few free variables to many
@@ -39,13 +40,15 @@ def main() -> None:
     arguments = parser.parse_args()
     clock = time.process_time if arguments.cpu_time else time.perf_counter
     value, both = jax.jit(loss), jax.jit(jax.value_and_grad(loss, argnums=(0, 1), has_aux=True))
-    print("| features | C | γ | support vectors | free | fit, ms | with gradient, ms | ratio |\n" + "| --- " * 8 + "|")
+    rows = []
     for features, C, width in CASES:
         inputs = C, width / features, *map(jnp.asarray, clusters(arguments.rows + VALIDATION_ROWS, features))
         alone, together = (1000 * least_time(clock, arguments.repeats, f, *inputs) for f in (value, both))
         alpha = value(*inputs)[1]
-        counts = f"{(alpha > 0).sum()} | {((alpha > 0) & (alpha < C)).sum()}"
-        print(f"| {features} | {C:g} | {inputs[1]:.3g} | {counts} | {alone:.0f} | {together:.0f} | {together / alone:.1f} |")
+        counts = (alpha > 0).sum(), ((alpha > 0) & (alpha < C)).sum()
+        times = f"{alone:.0f}", f"{together:.0f}", f"{together / alone:.1f}"
+        rows.append([features, f"{C:g}", f"{inputs[1]:.3g}", *counts, *times])
+    print_table(["features", "C", "γ", "support vectors", "free", "fit, ms", "with gradient, ms", "ratio"], rows)
 
 
 if __name__ == "__main__":

@@ -121,7 +121,7 @@ def _expand(kernel: Kernel, rows: Array, coef: Array, X: jax.Array) -> jax.Array
 def expansion_in_tiles(
     kernel: Kernel, rows: jax.Array, coef: jax.Array, support: jax.Array
 ) -> Callable[[jax.Array], jax.Array]:
-    """x ↦ Σ coefᵢ k(x, rowsᵢ) over the rows in the mask `support`. Its loop has a fixed length, so it has a gradient."""
+    """x ↦ Σ coefᵢ k(x, rowsᵢ) over the mask `support`. Its loop has a fixed length, so it has a gradient."""
     members = Subset.where(support)
     centre = kernel.centre(lax.stop_gradient(rows)[members.sample()])
     index, real = tiles_of(members, TILE[1])

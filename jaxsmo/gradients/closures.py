@@ -38,7 +38,9 @@ def with_closure_as_leaves(kernel: Kernel, X: jax.Array) -> Kernel:
 
     def block(leaves: list[jax.Array], X: jax.Array, Z: jax.Array) -> jax.Array:
         jaxpr, sources = programs[X.dtype.name]
-        leaves = [leaf if leaf.dtype == dtype else leaf.astype(dtype) for leaf, dtype in zip(leaves, dtypes, strict=True)]
+        leaves = [
+            leaf if leaf.dtype == dtype else leaf.astype(dtype) for leaf, dtype in zip(leaves, dtypes, strict=True)
+        ]
         consts = [value if place is None else leaves[place] for place, value in sources]
         return jax.vmap(lambda x: jax.vmap(lambda z: jax.core.eval_jaxpr(jaxpr, consts, x, z)[0])(Z))(X)
 

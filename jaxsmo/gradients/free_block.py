@@ -6,6 +6,7 @@ A Gaussian kernel's block is too badly conditioned for float32, so all of this i
 kernel, can make it singular. The decision function is then the same for every solution.
 """
 
+from collections.abc import Callable
 from functools import partial
 from math import isqrt
 
@@ -16,17 +17,19 @@ from jax import lax
 
 from jaxsmo.arrays import full_precision
 from jaxsmo.dual import Dual, Task
-from jaxsmo.kernels import Kernel
+from jaxsmo.kernels import AnchoredLinear, Kernel, Linear
 from jaxsmo.rows import Points, Subset
 from jaxsmo.solver.plan import MB, Options, default_memory
 from jaxsmo.solver.traced import solve_traced
 
-SMALLEST_BLOCK, WORKING_SET = 128, 1024
+# Blocks are padded to a few sizes, which are closer where padding is costly. Any fit holds one of the common size.
+SMALLEST_BLOCK, COSTLY_BLOCK, COMMON_BLOCK = 192, 768, 1024
 BLOCK_COPIES = 3  # that are alive during a factorisation
 # Directions whose curvature is below this share of the largest kernel value count as flat, and are left out.
 FLAT = 1e-11
 # Each pass damps the flat directions by rounding ÷ FLAT, and a true curvature λ by FLAT ÷ λ.
 DAMPING_PASSES = 3
+SAFE_PIVOT = 1e5  # times the ridge: a block whose pivots are all larger has no flat direction
 RIDGE_GROWTH = 10
 # For a block too large to factorise: the gap to reach in each precision, and the box, for a right side of size 1.
 TOLERANCE = {False: 1e-4, True: 1e-8}
@@ -38,6 +41,7 @@ Pair = tuple[jax.Array, jax.Array]
 
 def solve(options: Options, kernel: Kernel, X: jax.Array, free: jax.Array, r: jax.Array, s: jax.Array) -> Pair:
     """u and β, shaped as r, (sides, n), and s, (groups, 1). A batch is solved in turn, each at its own size."""
+    kernel = AnchoredLinear() if isinstance(kernel, Linear) else kernel  # u depends on the origin, unless Σu = 0
     return jax.custom_batching.sequential_vmap(partial(_solve, options))(kernel, X, free, r, s)
 
 
@@ -56,10 +60,10 @@ def _solve(options: Options, kernel: Kernel, X: jax.Array, free: jax.Array, r: j
 def _block_sizes(options: Options, sides: int, n: int) -> list[int]:
     """The shapes to compile. The largest fits in the budget, and on many rows is a small part of n × n."""
     memory = default_memory(jax.default_backend() == "cpu") if options.memory is None else int(options.memory * MB)
-    largest = max(WORKING_SET, min(n // 2, 2 * WORKING_SET), n // 4)
+    largest = max(COMMON_BLOCK, min(n // 2, 2 * COMMON_BLOCK), n // 4)
     sizes = [min(largest, sides * n, max(SMALLEST_BLOCK, isqrt(memory // (8 * BLOCK_COPIES))))]
     while sizes[0] >= 2 * SMALLEST_BLOCK:
-        sizes.insert(0, sizes[0] * 3 // 4 if sizes[0] > WORKING_SET else sizes[0] // 2)
+        sizes.insert(0, sizes[0] * 3 // 4 if sizes[0] > COSTLY_BLOCK else sizes[0] // 2)
     return sizes
 
 
@@ -84,31 +88,36 @@ def _by_factorising(size: int, points: Points, free: Subset, r: jax.Array, s: ja
     def factor(ridge: jax.Array) -> jax.Array:
         projected = K - sum(m[:, None] * t + t[:, None] * m for m, t in zip(member, shift, strict=True))
         diagonal = jnp.where(places[:, None] == places, jnp.where(real, ridge, scale), 0)
-        return lax.linalg.cholesky(jnp.where(real[:, None] & real, projected, 0) + diagonal, symmetrize_input=False)
+        # LAPACK reads by columns, so with these two transposes nothing is copied.
+        return lax.linalg.cholesky(
+            (jnp.where(real[:, None] & real, projected, 0) + diagonal).T, symmetrize_input=False
+        ).T
 
-    ridge, L = _least_ridge(factor, scale)
+    ridge, U = _least_ridge(factor, size, scale)
 
-    def divide(vector: jax.Array) -> jax.Array:
-        return jax.scipy.linalg.cho_solve((L, True), vector)
+    def divide_then_damp(turn: jax.Array, u: jax.Array) -> jax.Array:
+        quotient = jax.scipy.linalg.cho_solve((U.T, True), u)
+        return jnp.where(turn == 0, quotient, u - ridge * quotient)
 
     right = r.ravel()[index]
-    u = centred(right - s[:, 0] @ means)
-    u = lax.fori_loop(jnp.int32(0), jnp.int32(DAMPING_PASSES), lambda _, u: u - ridge * divide(u), u)
-    u = centred(divide(u)) + s[:, 0] @ mean
+    passes = jnp.where(jnp.diagonal(U).min() ** 2 > SAFE_PIVOT * ridge, jnp.int32(1), jnp.int32(1 + DAMPING_PASSES))
+    u = lax.fori_loop(jnp.int32(0), passes, divide_then_damp, centred(right - s[:, 0] @ means))
+    u = centred(u) + s[:, 0] @ mean
     return jnp.zeros(r.size).at[index].add(u).reshape(r.shape), (mean @ right - means @ u)[:, None]
 
 
-def _least_ridge(factor, scale: jax.Array) -> Pair:
-    """A ridge that hides any negative curvature, as from a matrix that was rounded to float32, and its factor."""
+def _least_ridge(factor: Callable[[jax.Array], jax.Array], size: int, scale: jax.Array) -> Pair:
+    """A ridge that hides any negative curvature, as in a matrix that was rounded to float32, and its factor."""
+    Search = tuple[jax.Array, jax.Array, jax.Array]
 
-    def attempt(state):
-        ridge, _, wanted = state
-        L = factor(ridge * RIDGE_GROWTH)
+    def attempt(search: Search) -> Search:
+        ridge, successes_wanted = search[0] * RIDGE_GROWTH, search[2]
+        U = factor(ridge)
         # After a failure, it takes two successes in a row: a ridge that barely suffices would magnify what it hides.
-        return ridge * RIDGE_GROWTH, L, jnp.where(jnp.isfinite(L[-1, -1]), wanted - 1, jnp.int32(2))
+        return ridge, U, jnp.where(jnp.isfinite(U[-1, -1]), successes_wanted - 1, jnp.int32(2))
 
-    start = FLAT / RIDGE_GROWTH * scale, jnp.zeros_like(jax.eval_shape(factor, scale)), jnp.int32(1)
-    return lax.while_loop(lambda state: (state[2] > 0) & (state[0] < scale / FLAT), attempt, start)[:2]
+    start = FLAT / RIDGE_GROWTH * scale, jnp.zeros((size, size)), jnp.int32(1)
+    return lax.while_loop(lambda search: (search[2] > 0) & (search[0] < scale / FLAT), attempt, start)[:2]
 
 
 def _by_smo(options: Options, points: Points, free: jax.Array, r: jax.Array, s: jax.Array) -> Pair:
@@ -124,5 +133,4 @@ def _by_smo(options: Options, points: Points, free: jax.Array, r: jax.Array, s: 
     task = Task(dual, start / size, jnp.float64(TOLERANCE[options.x64]), STEPS_A_VARIABLE * counts.sum())
     options = options._replace(selection="second_order", result_dtype="float64", trace=0)
     solution = solve_traced(options, points.kernel, points.X, task)
-    beta = solution.b if solution.w is None else solution.b + points.centre @ solution.w
-    return size * solution.a, jnp.where(counts > 0, size * beta, 0)
+    return size * solution.a, jnp.where(counts > 0, size * solution.b, 0)

@@ -55,11 +55,12 @@ def _follow_jvp(options: Options, primals: tuple[Inputs, Solution], tangents: An
     with jax.default_matmul_precision("highest"):
         face = Face.of(inputs, solution)
         a, b = solution.a, solution.b + face.offset(solution.w)
+        rows = inputs.X - face.centre if isinstance(inputs.kernel, Linear) else inputs.X
         residuals = vary(lambda inputs: face.residuals(inputs, a, b), inputs, tangents[0])[1]
         da, db = lax.custom_linear_solve(
             lambda unknowns: face.system(inputs, *unknowns),
             residuals,
-            lambda _, right: free_block.solve(options, inputs.kernel, inputs.X, face.free, *right),
+            lambda _, right: free_block.solve(options, inputs.kernel, rows, face.free, *right),
             symmetric=True,
         )
         da, db, dw = vary(lambda moved: face.outputs(*moved), (inputs, a, b), (tangents[0], da, db))[1]

@@ -16,7 +16,7 @@ from jaxsmo.solver.traced import solve_traced
 from jaxsmo.status import Status
 
 # The derivative depends on which variables are free, and at the usual tol a few are still on the wrong side.
-REFINEMENT = 1e-3
+REFINEMENT = 1e-2
 # Refining may take this many times the fit's own steps, and these few more.
 STEP_FACTOR, SPARE_STEPS = 3, 20_000
 

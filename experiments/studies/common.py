@@ -1,0 +1,54 @@
+"""What the studies share: their command line, their tables and their figures."""
+
+import argparse
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+
+PANEL = 4.6, 3.4  # inches
+
+
+class Study:
+    """A study's command line. `files` are the data that it needs, which may lie anywhere under one folder."""
+
+    def __init__(self, description: str | None, *files: str) -> None:
+        parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+        if files:
+            parser.add_argument("folder", type=Path, help=f"holds {', '.join(files)}")
+        parser.add_argument("--figures", type=Path, default=Path("figures"), help="where to save (default: figures)")
+        arguments = parser.parse_args()
+        self.figures, self.files = arguments.figures, {}
+        for name in files:
+            if not (found := sorted(arguments.folder.rglob(name))):
+                parser.error(f"there is no {name} under {arguments.folder}\n\n{description}")
+            self.files[name] = found[0]
+
+    def save(self, figure: Figure, name: str) -> None:
+        self.figures.mkdir(parents=True, exist_ok=True)
+        figure.savefig(self.figures / f"{name}.png", dpi=80)
+        pyplot.close(figure)
+        print(f"saved {self.figures / name}.png")
+
+
+def panels(rows: int, columns: int) -> tuple[Figure, Any]:
+    return pyplot.subplots(rows, columns, figsize=(PANEL[0] * columns, PANEL[1] * rows), layout="constrained")
+
+
+def share_legend(figure: Figure) -> None:
+    """One legend below the panels, in place of theirs."""
+    entries = {}
+    for ax in figure.axes:
+        if legend := ax.get_legend():
+            entries.update(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
+            legend.remove()
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=len(entries), frameon=False)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """As Markdown."""
+    for row in [header, ["---"] * len(header), *rows]:
+        print("|", " | ".join(map(str, row)), "|")
+    print()
