@@ -69,9 +69,10 @@ def boundary(model: Any, X: Any, y: Any = None, ax: Axes | None = None) -> Axes:
             _outline(ax, mesh, decisions, [-1, 1], linestyles="--", linewidths=0.8)
             ax.plot([], [], "k--", linewidth=0.8, label="margins")
     for label, colour, marker in zip(named, cycle(COLOURS), cycle(MARKERS)):
-        ax.scatter(*rows[labels == label].T, s=18, color=colour, marker=marker, label=_name(label), zorder=3)
+        own = rows[labels == label]
+        ax.scatter(own[:, 0], own[:, 1], s=18, color=colour, marker=marker, label=_name(label), zorder=3)
     if len(support):
-        ax.scatter(*support.T, s=90, facecolors="none", edgecolors="k", linewidths=0.7, label="support vectors")
+        ax.scatter(support[:, 0], support[:, 1], s=90, fc="none", ec="k", lw=0.7, label="support vectors")
     names = getattr(X, "columns", ["feature 1", "feature 2"])
     ax.set(xlabel=names[0], ylabel=names[1])
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
@@ -136,7 +137,7 @@ def heat_map(search: Any, ax: Axes | None = None, *, metric: str | None = None) 
     ax.set(xlabel=across, ylabel=down)
     if scores.size <= MOST_NUMBERED_CELLS:
         for (row, column), score in np.ndenumerate(scores):
-            ink = "w" if np.isfinite(score) and image.norm(score) < 0.5 else "k"
+            ink = "w" if np.isfinite(score) and score < np.mean(image.get_clim()) else "k"
             ax.text(column, row, f"{score:.3g}", color=ink, ha="center", va="center", fontsize="x-small")
     best = np.argmin(results[f"rank_test_{metric}"])
     corner = places[1][best] - 0.5, places[0][best] - 0.5
@@ -156,9 +157,13 @@ def _dense(X: Any) -> np.ndarray:
     return inputs.as_matrix(X.toarray() if is_sparse(X) else X, traced=False)
 
 
+def _last_step(model: Any) -> Any:
+    return model[-1] if hasattr(model, "named_steps") else model
+
+
 def _classes(model: Any) -> np.ndarray | None:
     """The classes of a model that has a boundary in the plane, or None if it has one class only."""
-    svm = model.steps[-1][1] if hasattr(model, "steps") and not isinstance(model, Model) else model
+    svm = _last_step(model)
     if not isinstance(svm, Model) and not hasattr(svm, "support_"):
         raise ValueError(f"a boundary needs a fitted SVM, but this {type(svm).__name__} has no support vectors")
     if isinstance(svm.kernel, Precomputed) or svm.kernel == "precomputed":
@@ -176,13 +181,13 @@ def _support_vectors(model: Any, X: Any) -> np.ndarray:
         if model.coef.ndim != 1:
             raise ValueError("this is a batch of models: pick one with jax.tree.map(lambda x: x[k], models)")
         return _dense(model.X)[np.asarray(model.coef) != 0]
-    front, svm = (model[:-1], model[-1]) if hasattr(model, "steps") else ((), model)
+    svm = _last_step(model)
     if callable(svm.kernel):  # then only their places are kept
         return _dense(X)[svm.support_] if len(_dense(X)) == svm.shape_fit_[0] else np.empty((0, 2))
-    if not len(front):
+    if svm is model or len(model) == 1:
         return _dense(svm.support_vectors_)
     support = {row.tobytes() for row in _dense(svm.support_vectors_).astype(np.float32)}
-    return _dense(X)[[row.tobytes() in support for row in _dense(front.transform(X)).astype(np.float32)]]
+    return _dense(X)[[row.tobytes() in support for row in _dense(model[:-1].transform(X)).astype(np.float32)]]
 
 
 def _region(ax: Axes, mesh: Any, values: np.ndarray, colour: str) -> None:

@@ -52,7 +52,7 @@ def _solve(options: Options, kernel: Kernel, X: jax.Array, free: jax.Array, r: j
         methods = [partial(_by_factorising, size, points, Subset.where(free.ravel())) for size in sizes]
         if sizes[-1] < free.size:
             methods.append(partial(_by_smo, options, points, free))
-        method = (free.sum(dtype=jnp.int32) > np.int32(sizes)).sum(dtype=jnp.int32)
+        method = (free.sum(dtype=jnp.int32) > np.array(sizes, np.int32)).sum(dtype=jnp.int32)
         u, beta = lax.switch(method, methods, jnp.where(free, r, 0).astype(jnp.float64), s.astype(jnp.float64))
         return u.astype(r.dtype), beta.astype(s.dtype)
 

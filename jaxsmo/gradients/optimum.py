@@ -39,7 +39,7 @@ def vary(function: Callable[[Any], Any], primals: Any, tangents: Any) -> tuple[A
     moving = {k: direction for k, direction in enumerate(directions) if not isinstance(direction, SymbolicZero)}
 
     def of_moving(values: dict[int, jax.Array]) -> Any:
-        return function(tree.unflatten(values.get(k, leaf) for k, leaf in enumerate(leaves)))
+        return function(jax.tree.unflatten(tree, [values.get(k, leaf) for k, leaf in enumerate(leaves)]))
 
     return jax.jvp(of_moving, ({k: leaves[k] for k in moving},), (moving,))
 

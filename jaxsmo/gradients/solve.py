@@ -25,7 +25,7 @@ def solve_differentiably(options: Options, posed: Posed, task: Task, valid: jax.
     # An invalid fit gets an empty box, so that it ends at once and disturbs no other in its batch.
     task = jax.tree.map(lambda x: jnp.where(valid, x, 0), task)
     inputs = Inputs(with_closure_as_leaves(posed.kernel, posed.X), posed.X, task.dual)
-    solution = _solve(options, inputs, lax.stop_gradient(task))
+    solution = _solve_cached(options, inputs, lax.stop_gradient(task))
     valid &= solution.status != int(Status.INVALID_INPUT)
     b, objective, gap = (jnp.where(valid, x, jnp.nan) for x in (solution.b, solution.objective, solution.gap))
     status = jnp.where(valid, solution.status, int(Status.INVALID_INPUT))
@@ -44,6 +44,8 @@ def _solve_jvp(options: Options, primals: tuple[Inputs, Task], tangents: Any) ->
 
 
 _solve.defjvp(_solve_jvp, symbolic_zeros=True)
+# So that a `grad` or a `vmap` outside any `jit` compiles once, and not at each call.
+_solve_cached = jax.jit(_solve, static_argnums=0)
 
 
 def _solve_and_refine(options: Options, inputs: Inputs, task: Task) -> Solution:
