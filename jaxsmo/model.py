@@ -109,6 +109,7 @@ class Model:
         )
 
 
+@jax.jit
 def _expand(kernel: Kernel, rows: Array, coef: Array, X: jax.Array) -> jax.Array:
     rows, coef = jnp.asarray(rows, X.dtype), jnp.asarray(coef, X.dtype)
     parts = max(1, -(-len(X) // TILE[0]))
