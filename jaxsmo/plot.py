@@ -74,6 +74,7 @@ def boundary(model: Any, X: Any, y: Any = None, ax: Axes | None = None) -> Axes:
     if len(support):
         ax.scatter(support[:, 0], support[:, 1], s=90, fc="none", ec="k", lw=0.7, label="support vectors")
     names = getattr(X, "columns", ["feature 1", "feature 2"])
+    ax.locator_params(nbins=6)
     ax.set(xlabel=names[0], ylabel=names[1])
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     return ax
@@ -93,9 +94,9 @@ def convergence(models_or_traces: Any, ax: Axes | None = None, *, quantity: str 
     traces = {name: _trace_of(fit) for name, fit in named.items()}
 
     ax = _axes(ax)
-    for (name, trace), colour, dash in zip(traces.items(), cycle(COLOURS), cycle(DASHES)):
+    for (name, trace), colour, dash, marker in zip(traces.items(), cycle(COLOURS), cycle(DASHES), cycle(MARKERS)):
         steps, values = (np.asarray(column)[: int(trace.length)] for column in (trace.step, getattr(trace, quantity)))
-        ax.plot(steps, values, color=colour, linestyle=dash, linewidth=1.2, label=name)
+        ax.plot(steps, values, color=colour, ls=dash, lw=1.2, marker=marker, markevery=[-1], mec="k", label=name)
     if quantity == "gap" and any((np.asarray(trace.gap) > 0).any() for trace in traces.values()):
         ax.set_yscale("log", nonpositive="mask")
     ax.set(xlabel="steps", ylabel=QUANTITIES[quantity])
@@ -138,7 +139,7 @@ def heat_map(search: Any, ax: Axes | None = None, *, metric: str | None = None) 
     if scores.size <= MOST_NUMBERED_CELLS:
         for (row, column), score in np.ndenumerate(scores):
             ink = "w" if np.isfinite(score) and score < np.mean(image.get_clim()) else "k"
-            ax.text(column, row, f"{score:.3g}", color=ink, ha="center", va="center", fontsize="x-small")
+            ax.text(column, row, f"{score:.3g}", color=ink, ha="center", va="center", fontsize="small")
     best = np.argmin(results[f"rank_test_{metric}"])
     corner = places[1][best] - 0.5, places[0][best] - 0.5
     ax.add_patch(pyplot.Rectangle(corner, 1, 1, fill=False, edgecolor="k", linewidth=2.5, clip_on=False))

@@ -175,15 +175,19 @@ def test_forward_mode_and_second_derivative_through_an_inner_jit(x64):
 
 
 def test_only_a_derivative_pays_and_needs_no_square_matrix():
+    """It is also the gradient of a `vmap`, and in an input that leaves the box as it is."""
     n = 20_001
     rows = jax.ShapeDtypeStruct((n, 3), jnp.float32)
 
-    def loss(X, C):
-        model = jaxsmo.fit_svc(X, X[:, 0] > 0, C)
-        return model.decision_function(X).sum() + model.objective
+    def loss(X):
+        def score(C):
+            model = jaxsmo.fit_svc(X, X[:, 0] > 0, C)
+            return model.decision_function(X).sum() + model.objective
 
-    assert "custom_linear_solve" not in str(jax.make_jaxpr(loss)(X, 1.0))
-    program = str(jax.make_jaxpr(jax.grad(loss, (0, 1)))(rows, 1.0))
+        return jax.vmap(score)(jnp.array([1.0, 2.0])).sum()
+
+    assert "custom_linear_solve" not in str(jax.make_jaxpr(loss)(X))
+    program = str(jax.make_jaxpr(jax.grad(loss))(rows))
     assert "custom_linear_solve" in program
     shapes = set(re.findall(r"f(?:32|64)\[([\d,]+)\]", program))
     assert max(np.prod([int(size) for size in shape.split(",")]) for shape in shapes) < n * n / 8

@@ -7,6 +7,7 @@ from typing import Any
 
 from matplotlib import pyplot
 from matplotlib.figure import Figure
+from PIL import Image
 
 PANEL = 4.6, 3.4  # inches
 
@@ -28,9 +29,12 @@ class Study:
 
     def save(self, figure: Figure, name: str) -> None:
         self.figures.mkdir(parents=True, exist_ok=True)
-        figure.savefig(self.figures / f"{name}.png", dpi=80)
+        path = self.figures / f"{name}.png"
+        figure.savefig(path, dpi=90)
         pyplot.close(figure)
-        print(f"saved {self.figures / name}.png")
+        with Image.open(path) as image:  # a palette makes the file a third of the size
+            image.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(path)
+        print(f"saved {path}")
 
 
 def panels(rows: int, columns: int) -> tuple[Figure, Any]:

@@ -6,7 +6,6 @@ from sklearn.datasets import make_moons
 import jaxsmo
 from experiments.studies.common import Study, panels, print_table, share_legend
 from jaxsmo import plot
-from jaxsmo.mercer import mercer_check
 
 KERNELS = {
     "linear": jaxsmo.Linear(),
@@ -31,7 +30,7 @@ def main() -> None:
             rows.append([name, C, *counts, f"{margin:.3f}", f"{100 * np.mean(model.predict(X_test) != y_test):.1f}"])
             plot.boundary(model, X, y, ax).set_title(f"{name}, C = {C:g}")
     print_table(["kernel", "C", "support vectors", "with α = C", "margin, 2 / ‖w‖", "test error, %"], rows)
-    reports = {name: mercer_check(kernel, X) for name, kernel in (KERNELS | SUSPECTS).items()}
+    reports = {name: jaxsmo.mercer_check(kernel, X) for name, kernel in (KERNELS | SUSPECTS).items()}
     rows = [[name, f"{report.smallest_eigenvalue:.2g}", "yes" if report else "no"] for name, report in reports.items()]
     print_table(["kernel", "smallest eigenvalue", "positive semi-definite"], rows)
     figure.set_size_inches(11, 9)

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 
 import jaxsmo
-from experiments.cases import PUBLIC, load
+from experiments.cases import CASES
 from experiments.measure import timed
 from experiments.studies.common import Study, panels, print_table, share_legend
 from jaxsmo import plot
 
-CASES = {name: f"{PUBLIC[name][0]}.npz" for name in ("a9a", "ijcnn1", "letter-halves")}
+FILES = {name: f"{CASES[name].data}.npz" for name in ("a9a", "ijcnn1", "letter-halves")}
 
 
 def clipped_gain(slope: jax.Array, curvature: jax.Array, room: jax.Array) -> jax.Array:
@@ -29,10 +29,11 @@ RULES = {"max delta": "max_delta", "second order": "second_order", "clipped gain
 
 
 def main() -> None:
-    study = Study(__doc__, *CASES.values())
-    (figure, axes), rows = panels(1, len(CASES)), []
-    for ax, (case, file) in zip(axes, CASES.items(), strict=True):
-        X, y, C, gamma = load(case, study.files[file].parent)
+    study = Study(__doc__, *FILES.values())
+    (figure, axes), rows = panels(1, len(FILES)), []
+    for ax, (case, file) in zip(axes, FILES.items(), strict=True):
+        X, y = CASES[case].load(study.files[file].parent)
+        C, gamma = CASES[case].parameters["C"], CASES[case].parameters["gamma"]
         models = {}
         for name, rule in RULES.items():
             fit = partial(jaxsmo.fit_svc, X, y, C, kernel=jaxsmo.RBF(gamma), selection=rule, trace=2000)

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
+from jax.flatten_util import ravel_pytree
 
 from jaxsmo.dual import Dual, Solution
 from jaxsmo.gradients import free_block
@@ -55,14 +56,8 @@ def _follow_jvp(options: Options, primals: tuple[Inputs, Solution], tangents: An
     with jax.default_matmul_precision("highest"):
         face = Face.of(inputs, solution)
         a, b = solution.a, solution.b + face.offset(solution.w)
-        rows = inputs.X - face.centre if isinstance(inputs.kernel, Linear) else inputs.X
         residuals = vary(lambda inputs: face.residuals(inputs, a, b), inputs, tangents[0])[1]
-        da, db = lax.custom_linear_solve(
-            lambda unknowns: face.system(inputs, *unknowns),
-            residuals,
-            lambda _, right: free_block.solve(options, inputs.kernel, rows, face.free, *right),
-            symmetric=True,
-        )
+        da, db = face.solve(options, inputs, residuals)
         da, db, dw = vary(lambda moved: face.outputs(*moved), (inputs, a, b), (tangents[0], da, db))[1]
         gain = vary(lambda inputs: face.lagrangian(inputs, a, b), inputs, tangents[0])[1]
     return solution, jax.tree.map(zero_from_primal, solution)._replace(a=da, b=db, objective=gain, w=dw)
@@ -115,6 +110,22 @@ class Face(NamedTuple):
         """Ka + b for the free variables, and Σa for their groups."""
         values = self.product(inputs, a, self.free.any(axis=0)) + b
         return jnp.where(self.free, values, 0), jnp.where(self.has_free, _sums(inputs.dual, a), 0)
+
+    def solve(
+        self, options: Options, inputs: Inputs, right: tuple[jax.Array, jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
+        """The inverse of `system`, as a linear map that JAX can transpose and differentiate."""
+        rows = inputs.X - self.centre if isinstance(inputs.kernel, Linear) else inputs.X
+        # One vector, because JAX cannot transpose the solve if a part of its right side is a constant 0.
+        vector, split = ravel_pytree(right)
+
+        def multiply(vector: jax.Array) -> jax.Array:
+            return ravel_pytree(self.system(inputs, *split(vector)))[0]
+
+        def divide(_: Any, vector: jax.Array) -> jax.Array:
+            return ravel_pytree(free_block.solve(options, inputs.kernel, rows, self.free, *split(vector)))[0]
+
+        return split(lax.custom_linear_solve(multiply, vector, divide, symmetric=True))
 
     def lagrangian(self, inputs: Inputs, a: jax.Array, b: jax.Array) -> jax.Array:
         """It is stationary in the free variables and b, so its derivative at fixed ones is the objective's."""
