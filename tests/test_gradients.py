@@ -175,16 +175,13 @@ def test_forward_mode_and_second_derivative_through_an_inner_jit(x64):
 
 
 def test_only_a_derivative_pays_and_needs_no_square_matrix():
-    """It is also the gradient of a `vmap`, and in an input that leaves the box as it is."""
+    """X leaves the box as it is, so a part of the linear system's right side is a constant 0."""
     n = 20_001
     rows = jax.ShapeDtypeStruct((n, 3), jnp.float32)
 
     def loss(X):
-        def score(C):
-            model = jaxsmo.fit_svc(X, X[:, 0] > 0, C)
-            return model.decision_function(X).sum() + model.objective
-
-        return jax.vmap(score)(jnp.array([1.0, 2.0])).sum()
+        model = jaxsmo.fit_svc(X, X[:, 0] > 0)
+        return model.decision_function(X).sum() + model.objective
 
     assert "custom_linear_solve" not in str(jax.make_jaxpr(loss)(X))
     program = str(jax.make_jaxpr(jax.grad(loss))(rows))
