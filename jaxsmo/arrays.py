@@ -71,7 +71,7 @@ def padded_size(n: int) -> int:
 
 def close_size(n: int) -> int:
     """Round n up less than `padded_size` does, for a shape that many fits will use."""
-    grain = max(64, min((1 << (n - 1).bit_length()) // 8, 512))
+    grain = max(64, min((1 << (n - 1).bit_length()) // 8, 256))
     return -(-n // grain) * grain
 
 

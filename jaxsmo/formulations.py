@@ -114,7 +114,8 @@ def _scattered(n: int) -> tuple[np.ndarray, np.ndarray]:
 def _bound(C: Array, weight: Array) -> Array:
     xp = namespace(C, weight)
     with np.errstate(over="ignore"):
-        return xp.where(weight > 0, C * xp.where(weight > 0, weight, 1), 0)  # an infinite C leaves 0 as 0
+        # An infinite C is kept out of the product, where it would make 0 and the weights' gradient NaN.
+        return xp.where(weight > 0, xp.where(np.inf == C, np.inf, xp.where(np.inf == C, 1, C) * weight), 0)
 
 
 def _sides(*vectors: Array) -> Array:

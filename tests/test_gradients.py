@@ -151,7 +151,7 @@ def test_hard_margin(c_svc_jacobian):
     inputs = {"X": X + 2 * LABELS[:, None], "weight": WEIGHT, "C": np.inf}
     jacobian = c_svc_jacobian(inputs)
     assert_matches(jacobian, c_svc, inputs, rtol=0.02, names=["X"])
-    assert not jacobian["C"].any()
+    assert not jacobian["C"].any() and not jacobian["weight"].any()
 
 
 def test_forward_mode_and_second_derivative_through_an_inner_jit(x64):

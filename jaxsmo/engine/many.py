@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxsmo.arrays import Array, close_size
-from jaxsmo.dual import Solution, Task
+from jaxsmo.dual import Dual, Solution, Task
 from jaxsmo.engine.one import naming_the_budget, solve_alone, timed_out
 from jaxsmo.formulations import feasible_start
 from jaxsmo.kernels import Kernel, Precomputed
@@ -20,7 +20,7 @@ from jaxsmo.solver.stack import Stack
 from jaxsmo.watch import Watch
 
 # Each padded size is a compilation. So a subset is padded to another's size if it fills this share of it,
-# or if little work is left.
+# if padding costs little, or if few subsets are left.
 SHARED_SIZE = 0.66
 SMALL_ROWS, FEW_SUBSETS = 1024, 16
 
@@ -90,29 +90,44 @@ def solve_many(
         if batch.plan:
             stack = Stack(batch.plan, local.matrices, batch.rows, batch.counts, watch)
 
-            def solve(kernel: Kernel, task: Task) -> Solution:
-                return timed_out(stack.solve(kernel, task, stack.plan.side_by_side, threads), task)
+            def solve(kernel: Kernel, task: Task, growth: Array) -> Solution:
+                return timed_out(stack.solve(kernel, task, stack.plan.side_by_side, threads, growth), task)
         else:
             part = _take_rows(kernel, X, rows[0])
 
-            def solve(kernel: Kernel, task: Task) -> Solution:
+            def solve(kernel: Kernel, task: Task, growth: Array) -> Solution:
                 return _each_member(
                     lambda own: solve_alone(options, kernel, part, own, device, watch, size), task, watch, threads
                 )
 
         with jax.default_device(device):
             for own in group:
-                earlier = None
+                last: tuple[Dual, Solution] | None = None
                 for stage in own.stages:
                     task = stage.pose(batch.subsets, rows, real)
-                    start = feasible_start(task.dual, task.a if earlier is None else earlier)
-                    solution = solve(own.kernel, task._replace(a=start))
+                    start, growth = (task.a, None) if last is None else _grown(*last, task.dual)
+                    solution = solve(own.kernel, task._replace(a=feasible_start(task.dual, start)), growth)
                     stage.receive(batch.subsets, rows, real, solution)
-                    earlier = np.where(np.isfinite(solution.gap)[..., None, None], solution.a, 0)
+                    last = task.dual, solution
                     watch.solved(solution.gap.size)
 
     with naming_the_budget("cache_size"):
         watch.map(work, units, workers)
+
+
+def _grown(old: Dual, solution: Solution, new: Dual) -> tuple[np.ndarray, np.ndarray]:
+    """A start from the stage before, and the factor on its variables.
+
+    They grow with the box if that raises the objective, as it does when most are at a bound, which they then keep.
+    """
+    axes, a = (-2, -1), solution.a
+    ratio = (new.hi - new.lo).max(axis=axes) / (old.hi - old.lo).max(axis=axes)
+    half_square = (old.y * a).sum(axis=axes) - solution.objective
+    pays = ((new.y * a).sum(axis=axes) > (ratio + 1) * half_square) & (ratio > 1) & np.isfinite(ratio)
+    growth = np.where(np.isfinite(solution.gap), np.where(pays, ratio, 1), 0)
+    at_bound = pays[..., None, None] & (a != 0) & ((a == old.lo) | (a == old.hi))
+    grown = np.where(at_bound, np.where(a > 0, new.hi, new.lo), growth[..., None, None] * a)
+    return np.where(growth[..., None, None] > 0, grown, 0), growth
 
 
 def _batches(
@@ -124,9 +139,9 @@ def _batches(
     while waiting.any():
         size = close_size(int(counts[waiting].max()))
         plan = None if len(subsets) * fits == 1 else Plan.for_stack(options, kernel, X, size, fits, on_cpu)
-        numbers = np.flatnonzero(waiting & (counts >= min(SHARED_SIZE * size if plan else size, counts[waiting].max())))
-        if plan and size <= SMALL_ROWS and waiting.sum() <= FEW_SUBSETS:
-            numbers = np.flatnonzero(waiting)
+        close = waiting & (counts >= min(SHARED_SIZE * size if plan else size, counts[waiting].max()))
+        cheap = plan and (not (plan.stored or plan.cached) or (size <= SMALL_ROWS and waiting.sum() <= FEW_SUBSETS))
+        numbers = np.flatnonzero(waiting if cheap or (plan and (waiting & ~close).sum() <= len(counts) / 4) else close)
         waiting[numbers] = False
         depth = plan.stack_depth(size, len(numbers)) if plan else 1
         for start in range(0, len(numbers), depth):
@@ -134,7 +149,8 @@ def _batches(
             filled = np.resize(chosen, depth)
             rows = np.stack([np.resize(subsets[k], size if plan else counts[k]) for k in filled.tolist()])
             batches.append(_Batch(chosen, rows, counts[filled], plan))
-    return batches
+    firsts = {batch.rows.shape: batch for batch in reversed(batches) if batch.plan}  # which can compile side by side
+    return sorted(batches, key=lambda batch: batch.plan is not None and firsts[batch.rows.shape] is not batch)
 
 
 def _take_rows(kernel: Kernel, X: Array, rows: np.ndarray) -> Array:

@@ -66,9 +66,9 @@ def _solve_distinct(
             a[:, live] = solution.a[:, : len(live)]
             return solution._replace(a=a)
         size = n if isinstance(kernel, Precomputed) else padded_size(max(n, least_size))
+        rows: Any
         if is_sparse(X):
-            split = Columns.of(X[live]).split(X)
-            rows: Any = Packed.of(split, size)
+            rows, _tail = Packed.of(Columns.of(X[live]).split(X), size)
         else:
             rows = X if isinstance(kernel, Precomputed) else padded(X, size, kernel.padded_width(X.shape[1]))
         solution = solve_from_host(options, kernel, rows, _task_on(task, slice(None), size), device, watch)

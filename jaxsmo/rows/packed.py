@@ -12,11 +12,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsmo.arrays import Array
+from jaxsmo.arrays import Array, aligned_empty
 from jaxsmo.sparse import Sparse, Split, row_squares
 
 # Compiled code names a tail by its id, so that other rows of the same shape compile nothing.
-_TAILS: weakref.WeakValueDictionary[int, Sparse] = weakref.WeakValueDictionary()
+_TAILS: weakref.WeakValueDictionary[int, "Tail"] = weakref.WeakValueDictionary()
+
+
+class Tail:
+    """Filled up with empty rows to `size`, and kept in the forms that products need."""
+
+    def __init__(self, rows: Sparse, size: int) -> None:
+        rows.resize(size, rows.shape[1])
+        self.rows = {"float64": rows, "float32": rows.astype(np.float32)}
+        self.transposed, self.everyone = self.rows["float32"].T.tocsr(), np.arange(size)
+
+    def products(self, left: np.ndarray, right: np.ndarray, dtype: Any) -> np.ndarray:
+        rows = self.rows[np.dtype(dtype).name]
+        X = rows[left]
+        if rows.dtype == np.float32 and np.array_equal(right, self.everyone):
+            product = X @ self.transposed
+        else:
+            product = X @ (X if np.array_equal(left, right) else rows[right]).T
+        return product.toarray(out=aligned_empty(product.shape, dtype))
 
 
 @jax.tree_util.register_dataclass
@@ -30,17 +48,17 @@ class Packed:
     has_tail: bool = field(metadata={"static": True})
 
     @staticmethod
-    def of(X: Split, size: int) -> "Packed":
-        """The rows, and then empty ones up to `size`. The caller keeps X alive for as long as they are used."""
+    def of(X: Split, size: int) -> tuple["Packed", Tail]:
+        """The rows, and then empty ones up to `size`. The caller keeps the tail alive while they are used."""
         lengths = np.diff(X.head.indptr)
         shape = size, _rounded(lengths.max())
         values, columns, filled = np.zeros(shape), np.zeros(shape, np.int32), np.arange(shape[1]) < lengths[:, None]
         values[: len(lengths)][filled], columns[: len(lengths)][filled] = X.head.data, X.head.indices
-        _TAILS[id(X.tail)] = X.tail
-        squares = np.pad(row_squares(X.tail), (0, size - len(lengths)))
+        tail = Tail(X.tail, size)
+        _TAILS[id(tail)], squares = tail, row_squares(X.tail)
         # Bytes, because a callback's thread may be without 64-bit types.
-        name = np.array([id(X.tail)], np.uint64).view(np.uint8)
-        return Packed(values, columns, squares, name, _rounded(X.head.shape[1]), X.tail.nnz > 0)
+        name = np.array([id(tail)], np.uint64).view(np.uint8)
+        return Packed(values, columns, squares, name, _rounded(X.head.shape[1]), X.tail.nnz > 0), tail
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -60,8 +78,7 @@ class Packed:
 
 def _tail_products(dtype: Any, name: jax.Array, left: jax.Array, right: jax.Array) -> np.ndarray:
     tail = _TAILS[int(np.asarray(name).view(np.uint64)[0])]
-    X, Z = (tail[np.minimum(np.asarray(index), tail.shape[0] - 1)] for index in (left, right))
-    return (X @ Z.T).astype(dtype).toarray().view(np.uint32)
+    return tail.products(np.asarray(left), np.asarray(right), dtype).view(np.uint32)
 
 
 def _rounded(count: int) -> int:

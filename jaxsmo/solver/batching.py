@@ -12,8 +12,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsmo.arrays import full_precision, has_tracer
-
 # solve(shared, grouped, tasks): tasks and results lead with (groups, members). The leaves of `shared` that
 # are marked in `grouped` lead with (groups,).
 SolveBatch = Callable[[Any, Any, Any], Any]
@@ -44,19 +42,6 @@ def with_batching_rule(solve: SolveBatch, grouped: Any) -> Callable[[Any, Any], 
 def pick(tree: Any, marked: Any, k: jax.Array) -> Any:
     """Entry k of the marked branches, and the whole of the others."""
     return jax.tree.map(lambda m, part: jax.tree.map(lambda x: jnp.asarray(x)[k], part) if m else part, marked, tree)
-
-
-def in_turn(function: Callable[[], Any]) -> Any:
-    """Call a function that closes over tracers. `vmap` over any of them becomes a loop."""
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)()
-
-    @jax.custom_batching.sequential_vmap
-    def call(tracers: dict[int, jax.Array]) -> Any:
-        with full_precision():
-            return jax.core.eval_jaxpr(traced.jaxpr, [tracers.get(k, x) for k, x in enumerate(traced.consts)])
-
-    leaves = call({k: x for k, x in enumerate(traced.consts) if has_tracer(x)})
-    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
 
 def map_in_chunks(function: Callable[[Any], Any], batch: Any, at_once: int) -> Any:

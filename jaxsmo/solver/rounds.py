@@ -21,6 +21,7 @@ ROOMY_REDUCTION = 0.03
 WHOLE_REDUCTION = 0.01
 # A round that needs this many steps is zigzagging, and is finished by Newton steps.
 STEPS_A_VARIABLE = 16
+FEW_FREE_STEPS = STEPS_A_VARIABLE * newton.MOST_VARIABLES  # the same, if those can take in all free variables
 ROUNDING_ULPS = 8
 
 
@@ -55,7 +56,7 @@ def play(plan: Plan, problem: Problem, rows: Rows, active: Subset, state: State)
         violators = (state.active & (violation.max(axis=0) > 0)).sum()
         reduction = jnp.where(violators <= plan.working_set, ROOMY_REDUCTION, REDUCTION)
     tol = jnp.maximum(reduction * state.gap, 0.99 * problem.tol)  # 0.99: its gap is rounded, and must not stop it
-    max_steps = jnp.minimum(problem.max_steps - state.steps, STEPS_A_VARIABLE * plan.working_set)
+    max_steps = problem.max_steps - state.steps
     if whole and state.trace is not None:  # single steps, while there is room to record them
         max_steps = jnp.where(state.trace.length < plan.trace - 1, jnp.minimum(max_steps, 1), max_steps)
     solved, steps = _solve(plan, rows.block(problem.points, index), a, subproblem, tol, max_steps)
@@ -98,7 +99,10 @@ def _solve(
     _, lo, hi, group = problem
     shifted = jax.tree.map(lambda vector: vector.astype(K.dtype), problem._replace(lo=lo - a, hi=hi - a))
     select = pair.selection_of(plan.selection)
-    change, steps = plan.inner_solver(K, shifted, tol.astype(K.dtype), max_steps.astype(jnp.int32), select)
+    free, patience = ((lo < a) & (a < hi)).sum(), STEPS_A_VARIABLE * len(a)
+    patience = jnp.where((free > 0) & (free <= newton.MOST_VARIABLES), min(patience, FEW_FREE_STEPS), patience)
+    max_steps = jnp.minimum(max_steps, patience).astype(jnp.int32)
+    change, steps = plan.inner_solver(K, shifted, tol.astype(K.dtype), max_steps, select)
     overflowed = ~jnp.isfinite(change).all() & (K.dtype == jnp.float32)  # float64 may yet manage
     change = jnp.where(overflowed, 0, change)
 
@@ -107,7 +111,7 @@ def _solve(
     to_lo, to_hi = a + change - lo, hi - a - change
     near = jnp.minimum(to_lo, to_hi) <= ROUNDING_ULPS * float(jnp.finfo(K.dtype).eps) * jnp.minimum(largest, hi - lo)
     moved = jnp.where(change == 0, a, jnp.where(near, jnp.where(to_lo < to_hi, lo, hi), a + change))
-    slow = (steps >= STEPS_A_VARIABLE * len(a)) & ~overflowed
+    slow = (steps >= patience) & ~overflowed
     moved = lax.cond(slow, lambda: newton.improve(K, problem, a, moved, slow), lambda: moved)
     if group is None:
         return _restore_sum(a, moved, lo, hi, largest), steps

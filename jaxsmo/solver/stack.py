@@ -31,26 +31,30 @@ class Stack:
     def __init__(self, plan: Plan, matrices: Matrices, rows: np.ndarray, counts: np.ndarray, watch: Watch) -> None:
         self.plan, self.matrices, self.rows, self.counts, self.watch = plan, matrices, rows, counts, watch
 
-    def solve(self, kernel: Kernel, task: Task, always_check: bool, threads: int) -> Solution:
-        fit, dual = _Fit(task), task.dual
+    def solve(self, kernel: Kernel, task: Task, always_check: bool, threads: int, growth: Array = None) -> Solution:
+        """`growth`: the start is near the last call's solution times this, and the kernel is the same."""
+        fit = _Fit(task)
+        if growth is not None:
+            fit.go_on_from(self._last, growth)
+        self._last: _Fit = fit
         for dtype in self.plan.dtypes:
-            plan, doubt = self.plan._replace(dtype=dtype), np.zeros_like(fit.gap)
+            plan = self.plan._replace(dtype=dtype)
             for run in range(check.RUNS_A_PRECISION):
                 if not fit.unsettled.any() or self.watch.expired:
                     break
                 K, sizes = self.matrices.get(plan, self.rows, self.counts, kernel)
                 sizes = sizes[: len(fit.gap), None]
-                if run == 0:
-                    fit.base_a[fit.unsettled], fit.g[fit.unsettled] = 0, dual.y[fit.unsettled]
+                if run == 0 and dtype != self.plan.dtype:
+                    fit.forget(fit.unsettled)
                 noise = self._run(plan, K, sizes, fit, threads)
 
                 # Rounding that cannot have opened the gap beyond the promise needs no check.
-                error = check.EXPECTED_ERROR_FACTOR * noise
-                doubt = np.maximum(doubt, check.EXPECTED_ERROR_FACTOR * expected_error(fit.coef, sizes, dtype))
-                sure = (fit.measured_gap() + 2 * np.maximum(error, doubt) <= GAP_SLACK * task.tol) & ~np.isnan(error)
+                error = np.maximum(np.where(np.isinf(noise), 0, noise), expected_error(fit.coef, sizes, dtype))
+                fit.doubt = np.where(fit.unsettled, np.hypot(fit.doubt, check.EXPECTED_ERROR_FACTOR * error), fit.doubt)
+                sure = fit.measured_gap() + 2 * fit.doubt <= GAP_SLACK * task.tol
                 unsure = fit.unsettled & ~(sure & (dtype == "float64" or not always_check))
                 for subset in np.flatnonzero(unsure.any(axis=1)).tolist():
-                    self._recompute_near_extremes(kernel, fit, subset, np.flatnonzero(unsure[subset]), doubt)
+                    self._recompute_near_extremes(kernel, fit, subset, np.flatnonzero(unsure[subset]))
                 allowance = check.EXPECTED_ERROR_FACTOR * expected_error(fit.coef, sizes, "float64")
                 finite = (np.isfinite(fit.g + sizes[..., None, :]) | ~fit.live).all(axis=(-2, -1))
                 fit.gap = np.where(fit.unsettled, np.where(finite, fit.measured_gap() + allowance, np.nan), fit.gap)
@@ -85,22 +89,20 @@ class Stack:
 
         return np.stack(self.watch.map(advance, members, threads) if threads > 1 else [*map(advance, members)])
 
-    def _recompute_near_extremes(
-        self, kernel: Kernel, fit: "_Fit", subset: int, members: np.ndarray, doubt: np.ndarray
-    ) -> None:
+    def _recompute_near_extremes(self, kernel: Kernel, fit: "_Fit", subset: int, members: np.ndarray) -> None:
         """As in `check`, with the members sharing kernel values."""
         at, rows = (subset, members), self.rows[subset]
         dual, a, g, coef = Dual(*(part[at] for part in fit.task.dual)), fit.a[at], fit.g[at], fit.coef[at]
         live, support, done = fit.live[at], np.flatnonzero(coef.any(axis=0)), np.zeros(len(rows), bool)
         while True:
-            due = check.near_extremes(dual, a, g, *extremes(dual, a, g, live), doubt[at][:, None, None])
+            due = check.near_extremes(dual, a, g, *extremes(dual, a, g, live), fit.doubt[at][:, None, None])
             if not len(targets := np.flatnonzero(due.any(axis=0) & ~done)):
                 break
             fresh = dual.y[..., targets]
             if len(support):
                 fresh -= self.matrices.table.exact(kernel, rows[targets], rows[support], coef[:, support])[:, None]
             found = np.where(live[..., targets], abs(fresh - g[..., targets]), 0).max(axis=(1, 2))
-            doubt[at] = np.maximum(doubt[at], check.FOUND_ERROR_FACTOR * found)
+            fit.doubt[at] = np.maximum(fit.doubt[at], check.FOUND_ERROR_FACTOR * found)
             g[..., targets], done[targets] = fresh, True
         fit.g[at] = g
 
@@ -123,6 +125,17 @@ class _Fit:
         self.base_a = np.zeros_like(self.a)  # the point at which g holds
         self.gap, self.steps = np.full(task.tol.shape, np.inf), np.zeros(task.tol.shape)
         self.unsettled = np.ones(task.tol.shape, bool)
+        self.doubt = np.zeros(task.tol.shape)  # a generous bound on the error of g
+
+    def go_on_from(self, last: "_Fit", growth: np.ndarray) -> None:
+        """K·a grows with a, so it need not be computed again."""
+        factor = growth[..., None, None]
+        self.base_a, self.g = factor * last.base_a, self.g - factor * (last.task.dual.y - last.g)
+        self.doubt = growth * last.doubt
+        self.forget(~np.isfinite(self.doubt + last.gap) | (self.live & ~last.live).any(axis=(-2, -1)))
+
+    def forget(self, members: np.ndarray) -> None:
+        self.base_a[members], self.g[members], self.doubt[members] = 0, self.task.dual.y[members], 0
 
     @property
     def coef(self) -> np.ndarray:

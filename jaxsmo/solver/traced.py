@@ -28,8 +28,6 @@ def solve_traced(options: Options, kernel: Kernel, X: jax.Array | Shards, task: 
 
     def on(on_cpu: bool) -> Solution:
         solve = partial(_solve_groups, Plan.of(options, kernel, X.shape, on_cpu))
-        if kernel.closes_over_tracer(X):  # which a batching rule cannot see
-            return batching.in_turn(lambda: solve(shared, False, tasks))
         return batching.with_batching_rule(solve, False)(shared, tasks)
 
     return jax.tree.map(lambda x: x[0, 0], _by_platform(on))
