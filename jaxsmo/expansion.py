@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxsmo.arrays import Array, full_precision, sample_of
 from jaxsmo.kernels import Custom, Kernel, Linear, Precomputed
-from jaxsmo.sparse import Columns, as_csr, is_sparse
+from jaxsmo.sparse import PREDICTION_HEAD_FILL, Columns, Split, as_csr, is_sparse
 from jaxsmo.tiles import STRIP, Prepared, Tiles
 from jaxsmo.watch import Watch, cores
 
@@ -45,8 +45,8 @@ class Expansion:
         If only their signs matter, decisions are computed in float32, and again in float64 where a sign is in doubt.
         """
         n, kernel = X.shape[0], self.kernel
-        if is_sparse(self.rows) and not is_sparse(X):
-            X = as_csr(X)
+        if is_sparse(self.rows) and not isinstance(X, Split):
+            X = self._frame.split(X if is_sparse(X) else as_csr(X))
         direct = isinstance(kernel, Precomputed) or (isinstance(kernel, Linear) and not is_sparse(self.rows))
         compiled = n * self.coef.shape[-1] > FEW_VALUES and not direct
 
@@ -89,7 +89,7 @@ class Expansion:
             sums = self._by_class(X[:, self.rows].T)
         elif not (self.coef.size and X.shape[0]):
             sums = self._by_class(np.zeros((self.coef.shape[-1], X.shape[0])))
-        elif isinstance(kernel, Linear) and not is_sparse(X):
+        elif isinstance(kernel, Linear) and not isinstance(X, Split):
             return (self.weights @ X.T).reshape(*self.intercept.shape, -1) + self.intercept[..., None], None
         else:
             own, (dense, tail, squares) = self._support, self._prepared(X)
@@ -116,9 +116,8 @@ class Expansion:
         return np.triu_indices(len(self.counts), 1 if len(self.counts) > 1 else 0)
 
     def _prepared(self, X: Array) -> Prepared:
-        if is_sparse(X):
-            split = self._frame.split(X)
-            return Prepared(split.head.toarray(), split.tail, split.squares)
+        if isinstance(X, Split):
+            return Prepared(X.head.toarray(), X.tail, X.squares)
         centred = X - self._frame
         return Prepared(centred, None, self.kernel.squares(centred))
 
@@ -126,12 +125,12 @@ class Expansion:
     def _frame(self) -> Any:
         """What rows are prepared by: the support vectors' centre, or if they are sparse their columns."""
         if is_sparse(self.rows):
-            return Columns.of(self.rows)
+            return Columns.of(self.rows, PREDICTION_HEAD_FILL)
         return self.kernel.centre(sample_of(self.rows)) if len(self.rows) else np.zeros(self.rows.shape[1])
 
     @cached_property
     def _support(self) -> Prepared:
-        return self._prepared(self.rows)
+        return self._prepared(self._frame.split(self.rows) if is_sparse(self.rows) else self.rows)
 
     @cached_property
     def _float32_error(self) -> np.ndarray:

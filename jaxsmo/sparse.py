@@ -13,6 +13,7 @@ Sparse: TypeAlias = Any  # a `scipy.sparse.csr_array`
 
 # A column that is filled at least this much is quicker to multiply as a dense one.
 HEAD_FILL = 1 / 48
+PREDICTION_HEAD_FILL = 1 / 28  # where the tail is multiplied in larger strips
 # Up to this many columns in use, all of them are the head, which saves the tail's passes.
 ALL_HEAD = 320
 
@@ -31,7 +32,7 @@ def as_csr(X: Any) -> Sparse:
 
 
 def row_squares(X: Sparse) -> np.ndarray:
-    return (X * X).sum(axis=1)
+    return np.bincount(np.arange(X.shape[0]).repeat(np.diff(X.indptr)), X.data**2, X.shape[0])
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Split:
     head: Sparse
     tail: Sparse
     squares: np.ndarray  # of whole rows
+
+    @property
+    def shape(self) -> tuple[int]:
+        return self.squares.shape
 
     def __getitem__(self, rows: Any) -> "Split":
         return Split(self.head[rows], self.tail[rows], self.squares[rows])
@@ -51,16 +56,26 @@ class Columns(NamedTuple):
     in_head: np.ndarray
 
     @staticmethod
-    def of(X: Sparse) -> "Columns":
+    def of(X: Sparse, fill: float = HEAD_FILL) -> "Columns":
         used, counts = np.unique(X.indices if X.nnz else [0], return_counts=True)
-        in_head = (counts >= min(HEAD_FILL * X.shape[0], counts.max())) | (len(used) <= ALL_HEAD)
+        in_head = (counts >= min(fill * X.shape[0], counts.max())) | (len(used) <= ALL_HEAD)
         return Columns(used, in_head)
 
     def split(self, X: Sparse) -> Split:
-        place = np.minimum(np.searchsorted(self.used, X.indices), len(self.used) - 1)
-        values = np.where(self.used[place] == X.indices, X.data, 0)
-        narrow = type(X)((values, place.astype(X.indptr.dtype), X.indptr), shape=(X.shape[0], len(self.used)))
-        return Split(narrow[:, self.in_head], narrow[:, ~self.in_head], row_squares(X))
+        if self.used[-1] < 16 * X.nnz:  # a table is quicker than a search
+            table = np.zeros(self.used[-1] + 1, np.int32)
+            table[self.used] = np.arange(len(self.used))
+            place = table.take(X.indices, mode="clip")
+        else:
+            place = np.minimum(np.searchsorted(self.used, X.indices), len(self.used) - 1)
+        known, in_head = self.used[place] == X.indices, self.in_head[place]
+
+        def part(columns: np.ndarray, entries: np.ndarray) -> Sparse:
+            starts, numbers = np.concatenate([[0], np.cumsum(entries)])[X.indptr], np.cumsum(columns) - 1
+            arrays = X.data[entries], numbers[place[entries]].astype(X.indptr.dtype), starts.astype(X.indptr.dtype)
+            return type(X)(arrays, shape=(X.shape[0], columns.sum()))
+
+        return Split(part(self.in_head, known & in_head), part(~self.in_head, known & ~in_head), row_squares(X))
 
 
 class Factor:

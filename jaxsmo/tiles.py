@@ -63,8 +63,8 @@ class Tiles:
         parts: list[Any] = [*self.parts, None]
         if self.tail is not None and tail is not None:
             parts[-1] = aligned_empty((len(self.parts[0]), TILE, STRIP), dtype)
-            tail = tail.T.tocsr().astype(dtype)
-            tail.resize(tail.shape[0], STRIP)
+            columns = tail.tocsc()
+            tail = type(tail)((columns.data.astype(dtype), columns.indices, columns.indptr), (tail.shape[1], STRIP))
             (self.tail @ tail).toarray(out=parts[-1].reshape(-1, STRIP)[: self.tail.shape[0]])
         for total, first, count in zip(sums, self.starts, self.tiles, strict=True):
             for done in range(0, count, TILES_A_CALL):

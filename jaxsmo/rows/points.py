@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsmo.arrays import Array
-from jaxsmo.kernels import Kernel, Linear, Precomputed
+from jaxsmo.kernels import Custom, Kernel, Linear, Precomputed
 from jaxsmo.rows.packed import Packed
 from jaxsmo.rows.subset import Subset
 
 # Rows measured at a time, so that no centred copy of X is made.
 STRIP = 1024
+WIDE_FEATURES = 128
 
 
 class Taken(NamedTuple):
@@ -51,6 +52,11 @@ class Points(NamedTuple):
     @property
     def n(self) -> int:
         return len(self.squares)
+
+    @property
+    def narrow(self) -> bool:
+        """Whether a CPU computes a kernel value sooner than it fetches one from memory."""
+        return self.X.shape[1] < WIDE_FEATURES and not isinstance(self.kernel, Precomputed | Custom)
 
     @property
     def has_weights(self) -> bool:

@@ -53,6 +53,8 @@ class StoredRows:
     def block(self, points: Points, index: jax.Array) -> jax.Array:
         if len(index) == len(self.matrix):  # a working set of all rows holds them in order
             return self.matrix
+        if points is not None and not self.dense and points.narrow:  # quicker than picking the values out
+            return points.block(index, self.matrix.dtype)
         return self.matrix.at[index[:, None], index].get(mode="promise_in_bounds")
 
     def product(self, points: Points, targets: Subset, change: Change) -> jax.Array:

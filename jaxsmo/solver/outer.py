@@ -88,7 +88,7 @@ def refine(
 ) -> Progress:
     """Go as far as kernel values of `plan.dtype` can take a fit. A sharded fit brings its `epoch` and float64 rows."""
     if isinstance(rows, StoredRows):
-        plan = plan.on_matrix(problem.points.n)
+        plan = plan.on_matrix(problem.points.n, problem.points.narrow)
 
     def run(carry: tuple[Rows, Progress]) -> tuple[Rows, Progress]:
         rows, progress = carry

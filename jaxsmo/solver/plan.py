@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxsmo import inputs
 from jaxsmo.arrays import has_tracer, padded_size
 from jaxsmo.kernels import Custom, Kernel, Linear, Precomputed
+from jaxsmo.rows.points import WIDE_FEATURES
 from jaxsmo.solver import inner, pair
 from jaxsmo.sparse import is_sparse
 
@@ -29,7 +30,6 @@ WHOLE_ROWS = 3456  # the largest working set on a stored matrix
 # A concrete fit of up to this many rows gets its whole matrix. Each further fit that shares it adds as many,
 # but beyond a point, narrow rows' values are quicker to compute than to read.
 STORED_ROWS, NARROW_STORED_ROWS = 1024, 2304
-WIDE_FEATURES = 128
 # Up to this many rows, shrinking would save less than it costs.
 UNSHRUNK_ROWS = 6144
 STACK_WORKING_SET, WIDE_WORKING_SET, STACK_TILE = 512, 256, (512, 128)
@@ -141,8 +141,13 @@ class Plan(NamedTuple):
             return roomy, UNSHRUNK_ROWS  # computed values cost nothing for padding
         return Plan.for_stack(options, kernel, X, padded_size(n), 1, on_cpu), padded_size(n)
 
-    def on_matrix(self, n: int) -> "Plan":
-        """The plan for a stored matrix. Picking a block out of one is slow on a CPU, so it takes all or little."""
+    def on_matrix(self, n: int, narrow: bool = False) -> "Plan":
+        """The plan for a stored matrix. Picking a block out of one is slow on a CPU, so it takes all or little.
+
+        `narrow`: blocks are computed instead.
+        """
+        if narrow and n > CPU_WORKING_SET and not self.side_by_side:
+            return self._replace(working_set=STACK_WORKING_SET)
         return self if self.side_by_side else self._replace(working_set=n if n <= WHOLE_ROWS else WIDE_WORKING_SET)
 
     @property
