@@ -1,9 +1,8 @@
 """Many concrete fits on subsets of one X, dealt to threads and devices."""
 
-import itertools
-import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from queue import SimpleQueue
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -78,17 +77,23 @@ def solve_many(
     if on_cpu:  # fits that run at once share the budget
         members = max(stage.members for own in series for stage in own.stages)
         options = options._replace(memory=memory / MB / min(watch.workers, len(units) * members))
-    local, turns, size = threading.local(), itertools.cycle(devices), max(map(len, subsets))
+    size, seats = max(map(len, subsets)), SimpleQueue[tuple[jax.Device, Any]]()
+    for number in range(min(workers, len(units))):
+        seats.put((devices[number % len(devices)], table and Matrices(table)))
 
-    def work(unit: tuple[_Batch, Sequence[Series]]) -> None:
+    def take_a_seat(unit: tuple[_Batch, Sequence[Series]]) -> None:
+        seat = seats.get()
+        try:
+            work(unit, *seat)
+        finally:
+            seats.put(seat)
+
+    def work(unit: tuple[_Batch, Sequence[Series]], device: jax.Device, matrices: Matrices) -> None:
         batch, group = unit
         rows = batch.rows[: len(batch.subsets)]
         real = np.arange(rows.shape[1]) < batch.counts[: len(rows), None]
-        if not hasattr(local, "device"):
-            local.device, local.matrices = next(turns), table and Matrices(table)
-        device = local.device
         if batch.plan:
-            stack = Stack(batch.plan, local.matrices, batch.rows, batch.counts, watch)
+            stack = Stack(batch.plan, matrices, batch.rows, batch.counts, watch)
 
             def solve(kernel: Kernel, task: Task, growth: Array) -> Solution:
                 return timed_out(stack.solve(kernel, task, stack.plan.side_by_side, threads, growth), task)
@@ -112,7 +117,7 @@ def solve_many(
                     watch.solved(solution.gap.size)
 
     with naming_the_budget("cache_size"):
-        watch.map(work, units, workers)
+        watch.map(take_a_seat, units, workers)
 
 
 def _grown(old: Dual, solution: Solution, new: Dual) -> tuple[np.ndarray, np.ndarray]:

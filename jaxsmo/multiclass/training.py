@@ -59,7 +59,7 @@ class Machines:
         start: Array = 0.0
         if setting.earlier is not None:
             start = formulations.encode(
-                form, dual, setting.earlier[:, self._layout(subsets, rows), rows].swapaxes(0, 1)
+                form, dual, (setting.earlier[:, self._layout(subsets, rows), rows] * real).swapaxes(0, 1)
             )
         each = np.ones((len(rows), self.members))
         return Task(dual, start, formulations.tolerance(dual, setting.tol * each), setting.max_steps * each)

@@ -18,7 +18,8 @@ from jaxsmo.solver.check import conclude
 from jaxsmo.solver.plan import Options, Plan
 from jaxsmo.solver.state import Problem, Progress
 
-DRIVER = outer.Driver(lax.while_loop, lambda piece, *arguments: piece(*arguments))
+# Each level of `vmap` traces the solver again. Under `jit`, its pieces are found already traced.
+DRIVER = outer.Driver(lax.while_loop, lambda piece, *arguments: jax.jit(piece, static_argnums=0)(*arguments))
 
 
 def solve_traced(options: Options, kernel: Kernel, X: jax.Array | Shards, task: Task) -> Solution:
