@@ -34,7 +34,7 @@ def main() -> None:
         "loop over jitted fits": lambda: np.array([single(*cell) for cell in cells]),
         "loop over scikit-learn": lambda: np.array([peer(*cell) for cell in cells]),
     }
-    results = {name: [timed(run) for _ in range(3)] for name, run in runs.items()}
+    results = {name: [timed(run) for _ in range(2)] for name, run in runs.items()}
     print("| | warm, s | first call, s | largest difference in accuracy |\n| --- | --- | --- | --- |")
     for name, own in results.items():
         difference = abs(own[0][1] - results["jitted vmap"][0][1]).max()

@@ -97,7 +97,7 @@ def assert_matches(jacobian, function, inputs, rtol, names=None):
         np.testing.assert_allclose(slopes, expected, rtol=rtol, atol=rtol * 1e-3, err_msg=name)
 
 
-@pytest.mark.parametrize("function", [nu_svc, svr, nu_svr, one_class], ids=lambda function: function.__name__)
+@pytest.mark.parametrize("function", INPUTS, ids=lambda function: function.__name__)
 def test_gradients_in_float64(function, x64):
     jacobian = jax.jit(jax.jacrev(function))(INPUTS[function])
     assert_matches(jacobian, function, INPUTS[function], rtol=1e-3)

@@ -48,7 +48,7 @@ def precise(name, **settings):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 def test_a_list_of_grids(form):
-    grids = [GRID, {"kernel": ["linear", "poly"], "gamma": ["scale"], "class_weight": [None, "balanced"]}]
+    grids = [GRID, {"kernel": ["linear", "rbf"], "gamma": ["scale"], "class_weight": [None, "balanced"]}]
     labels = np.array(list("abca"))[y]
     ours, theirs = assert_same(precise("SVC"), grids, (form(X), labels), return_train_score=True)
     assert np.array_equal(ours.predict(form(X)), theirs.predict(form(X))) and ours.best_score_ == theirs.best_score_
