@@ -99,8 +99,8 @@ def _solve(
     _, lo, hi, group = problem
     shifted = jax.tree.map(lambda vector: vector.astype(K.dtype), problem._replace(lo=lo - a, hi=hi - a))
     select = pair.selection_of(plan.selection)
-    free, patience = ((lo < a) & (a < hi)).sum(), STEPS_A_VARIABLE * len(a)
-    patience = jnp.where((free > 0) & (free <= newton.MOST_VARIABLES), min(patience, FEW_FREE_STEPS), patience)
+    free, longest = ((lo < a) & (a < hi)).sum(), STEPS_A_VARIABLE * len(a)
+    patience = jnp.where((free > 0) & (free <= newton.MOST_VARIABLES), min(longest, FEW_FREE_STEPS), longest)
     max_steps = jnp.minimum(max_steps, patience).astype(jnp.int32)
     change, steps = plan.inner_solver(K, shifted, tol.astype(K.dtype), max_steps, select)
     overflowed = ~jnp.isfinite(change).all() & (K.dtype == jnp.float32)  # float64 may yet manage
